@@ -1,0 +1,245 @@
+"""What every algorithm shares: building its policy, its own randomness, values, saving and loading."""
+
+import copy
+import os
+import warnings
+from collections.abc import Iterable
+from typing import Any, ClassVar, TypeVar
+
+import gymnasium as gym
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.base_class import BaseAlgorithm, maybe_make_env
+from stable_baselines3.common.type_aliases import GymEnv, Schedule
+from stable_baselines3.common.vec_env import VecEnv
+
+from sb3_fa.algorithms.checkpoint import append_state, open_checkpoint
+from sb3_fa.algorithms.masks import ReportFinalMask
+from sb3_fa.algorithms.schedules import constant_of
+from sb3_fa.envs.vec_env import CompiledVecEnv, is_compilable
+from sb3_fa.errors import argument_names, check_count, check_flag, check_names, check_number
+from sb3_fa.files import atomic_write
+from sb3_fa.policies import POLICY_ALIASES, ValuePolicy
+from sb3_fa.policies.linear import FeaturePolicy
+from sb3_fa.policies.target import FixedPolicy, fixed_policy
+from sb3_fa.rng import rng_state
+
+Model = TypeVar("Model", bound="ValueAlgorithm")
+
+
+class ValueAlgorithm(BaseAlgorithm):
+    """The arguments that every algorithm takes.
+
+    :param policy: a policy's name, such as "TilePolicy", or its class.
+    :param env: a Gymnasium id, an env or a VecEnv. An id runs compiled where that is possible.
+    :param learning_rate: a number, or a function of the progress remaining (1 to 0). The default suits the policy.
+    :param gamma: the discount.
+    :param target_policy: the policy to evaluate: an SB3 model or policy, a function from one observation to an
+        action, a vector of action probabilities, or a table of them with a row per discrete state.
+    :param target_deterministic: whether a model given as `target_policy` acts greedily.
+    :param policy_kwargs: the policy's own arguments.
+    :param stats_window_size: how many episodes the logged means cover.
+    :param tensorboard_log: where to write TensorBoard logs.
+    :param verbose: 1 prints the logs.
+    :param seed: seeds the env and this model's own generators. Global generators are left alone.
+    :param device: where a network runs. Linear policies always run on the CPU.
+    """
+
+    policy_aliases: ClassVar[dict[str, Any]] = POLICY_ALIASES
+    policy: ValuePolicy
+
+    def __init__(
+        self,
+        policy: str | type[ValuePolicy],
+        env: GymEnv | str | None,
+        learning_rate: float | Schedule | None = None,
+        *,
+        gamma: float = 0.99,
+        target_policy: Any = None,
+        target_deterministic: bool = True,
+        policy_kwargs: dict[str, Any] | None = None,
+        stats_window_size: int = 100,
+        tensorboard_log: str | None = None,
+        verbose: int = 0,
+        seed: int | None = None,
+        device: th.device | str = "auto",
+        _init_setup_model: bool = True,
+        **unknown: Any,
+    ) -> None:
+        check_names("argument", unknown, self.argument_names())
+        super().__init__(
+            policy,
+            None if env is None else self._wrap_env(env, verbose),
+            learning_rate,  # type: ignore[arg-type]
+            policy_kwargs=_plain(policy_kwargs),
+            stats_window_size=check_count("stats_window_size", stats_window_size),
+            tensorboard_log=tensorboard_log and os.fspath(tensorboard_log),
+            verbose=verbose,
+            device=device,
+            support_multi_env=True,
+            seed=seed,
+            supported_action_spaces=(spaces.Discrete,),
+        )
+        self.gamma = gamma
+        self.target_policy = target_policy
+        self.target_deterministic = target_deterministic
+        if _init_setup_model:
+            if env is None:
+                raise ValueError("`env` is needed, for its observation and action spaces.")
+            self._setup_model()
+
+    @classmethod
+    def argument_names(cls) -> set[str]:
+        """The keywords of the constructor."""
+        return argument_names(cls) - {"_init_setup_model"}
+
+    @staticmethod
+    def _wrap_env(env: GymEnv | str, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
+        if isinstance(env, str):
+            with warnings.catch_warnings():
+                # SB3 asks every env for pictures.
+                warnings.filterwarnings("ignore", ".*render_mode='rgb_array'")
+                made: Any = maybe_make_env(env, verbose)
+            env = CompiledVecEnv(made) if is_compilable(made) else made
+        if isinstance(env, gym.Env) and env.has_wrapper_attr("action_masks"):
+            env = ReportFinalMask(env)
+        return BaseAlgorithm._wrap_env(env, verbose, monitor_wrapper)
+
+    def _get_policy_from_name(self, policy_name: str) -> Any:
+        check_names("policy", [policy_name], self.policy_aliases)
+        return self.policy_aliases[policy_name]
+
+    def _setup_model(self) -> None:
+        if isinstance(self.policy_class, str):
+            self.policy_class = self._get_policy_from_name(self.policy_class)
+        if not issubclass(self.policy_class, ValuePolicy):
+            raise ValueError(f"The policy must be one of sb3_fa's, such as 'MlpPolicy', not {self.policy_class}.")
+        self.seed = None if self.seed is None else check_count("seed", self.seed, low=0)
+        self._build_policy()
+        self.set_random_seed(self.seed)
+        if self.learning_rate is None:
+            self.learning_rate = self.policy.default_learning_rate
+        self._check_arguments()
+        self._setup_lr_schedule()
+
+    def _build_policy(self) -> None:
+        given = {"observation_space", "action_space", "lr_schedule"}
+        check_names("key in `policy_kwargs`:", self.policy_kwargs, argument_names(self.policy_class) - given)
+        self._rng = rng_state(None)
+        with th.random.fork_rng(devices=[]):
+            th.default_generator.manual_seed(int(np.random.SeedSequence(self.seed).generate_state(1)[0]))
+            policy: Any = self.policy_class(self.observation_space, self.action_space, **self.policy_kwargs)
+        if isinstance(policy, FeaturePolicy):
+            self.device = th.device("cpu")
+            normalizer = self._vec_normalize_env
+            if normalizer is not None and normalizer.norm_obs:
+                policy.forget_bounds(normalizer.norm_obs_keys or [None])
+        self.policy = policy.to(self.device)
+
+    def _check_arguments(self) -> None:
+        """Check and tidy the settings. This runs after loading and before learning too, since they can be changed."""
+        self.gamma = check_number("gamma", self.gamma, 0, 1)
+        if (rate := constant_of(self.learning_rate)) is not None:
+            self.learning_rate = check_number("learning_rate", rate, 0)
+        self.target_deterministic = check_flag("target_deterministic", self.target_deterministic)
+        self._target: FixedPolicy | None = None
+        if self.target_policy is not None:
+            self._target = fixed_policy(
+                "target_policy", self.target_policy, self.target_deterministic, self.policy.layout, self.action_space
+            )
+
+    def set_random_seed(self, seed: int | None = None) -> None:
+        """Seed this model's generators and its env, and no global generator."""
+        if seed is None:
+            return
+        learning, predicting = np.random.SeedSequence(seed).spawn(2)
+        self._rng[:] = rng_state(learning)
+        self.policy.rng = np.random.default_rng(predicting)
+        if self.env is not None:
+            # Env i gets this plus i, so that runs with adjacent seeds share no env.
+            self.env.seed(int(seed) * self.env.num_envs)
+
+    def predict(
+        self,
+        observation: Any,
+        state: tuple[np.ndarray, ...] | None = None,
+        episode_start: np.ndarray | None = None,
+        deterministic: bool = False,
+        action_masks: Any = None,
+    ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
+        """The first best action if `deterministic`, else an ε-greedy one, for one observation or a batch.
+
+        :param action_masks: True for each action that may be chosen.
+        """
+        return self.policy.predict(observation, state, episode_start, deterministic, action_masks)
+
+    def q_values(self, observation: Any) -> np.ndarray:
+        """The action values: (n_actions,) for one observation, or (batch, n_actions)."""
+        return self.policy.q_values(observation)
+
+    def value(self, observation: Any) -> Any:
+        """Σ π(a|s) q̂(s, a) under the target policy, or max q̂ without one: a float, or (batch,)."""
+        rows, is_batch = self.policy.layout.flatten(observation)
+        q = self.policy.evaluate(rows)
+        values = q.max(axis=1) if self._target is None else (self._target.probabilities(rows) * q).sum(axis=1)
+        return values if is_batch else values[0]
+
+    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
+        return ["policy"] if self.policy.is_linear else ["policy", "policy.optimizer"], []
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "lr_schedule", "_rng", "_target"]
+
+    def _get_state(self) -> dict[str, np.ndarray]:
+        """What learning needs, beyond the policy and the settings, to go on exactly."""
+        return {"rng": self._rng}
+
+    def _set_state(self, state: dict[str, np.ndarray]) -> None:
+        self._rng[:] = state["rng"]
+
+    def save(self, path: Any, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:
+        """Save the model as SB3 does, with a format version. The old file survives a failure."""
+        plain = copy.copy(self)
+        if self.policy_aliases.get(self.policy_class.__name__) is self.policy_class:
+            plain.policy_class = self.policy_class.__name__  # type: ignore[assignment]
+        if self._target is not None:
+            plain.target_policy = self._target.portable()
+        bases = [base.__name__ for base in type(self).__mro__ if issubclass(base, ValueAlgorithm)]
+        with atomic_write(path, default_suffix=".zip") as file:
+            BaseAlgorithm.save(plain, file, exclude, include)
+            append_state(file, bases, self._get_state())
+
+    @classmethod
+    def load(
+        cls: type[Model],
+        path: Any,
+        env: GymEnv | str | None = None,
+        device: th.device | str = "auto",
+        custom_objects: dict[str, Any] | None = None,
+        print_system_info: bool = False,
+        force_reset: bool = True,
+        **kwargs: Any,
+    ) -> Model:
+        """Load a model as SB3 does. `kwargs` replace saved settings; a `seed` starts the generators afresh.
+
+        Like any pickle, the file must come from a source that you trust.
+        """
+        check_names("argument", kwargs, cls.argument_names() - {"policy"})
+        if "policy_kwargs" in kwargs:
+            kwargs["policy_kwargs"] = _plain(kwargs["policy_kwargs"])
+        algorithm = next(base.__name__ for base in cls.__mro__ if base.__module__.startswith(f"{__package__}."))
+        with open_checkpoint(path, algorithm) as (file, state):
+            model = super().load(file, env, device, custom_objects, print_system_info, force_reset, **kwargs)  # type: ignore[arg-type]
+        model._set_state(state)
+        model.set_random_seed(kwargs.get("seed"))
+        return model
+
+
+def _plain(value: Any) -> Any:
+    """A copy with lists for tuples and arrays, as JSON would give it back."""
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    return [_plain(item) for item in value] if type(value) in (list, tuple, range) else value

@@ -1,0 +1,50 @@
+"""What a checkpoint holds beside SB3's own entries: a header, and the learner's state as plain arrays."""
+
+import contextlib
+import io
+import json
+import os
+import zipfile
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from stable_baselines3.common.save_util import open_path
+
+from sb3_fa.files import check_format
+
+MODEL_FORMAT = 1
+_HEADER, _STATE = "sb3_fa.json", "sb3_fa_state.npz"
+
+
+def append_state(file: Any, algorithms: list[str], state: dict[str, np.ndarray]) -> None:
+    """Add our entries to the archive that SB3 has written. `algorithms` are the saved class and its bases."""
+    with zipfile.ZipFile(file, "a") as archive:
+        archive.writestr(_HEADER, json.dumps({"format": MODEL_FORMAT, "algorithms": algorithms}))
+        with archive.open(_STATE, "w", force_zip64=True) as entry:
+            np.savez(entry, **state)  # type: ignore[arg-type]
+
+
+@contextlib.contextmanager
+def open_checkpoint(source: Any, algorithm: str) -> Iterator[tuple[Any, dict[str, np.ndarray]]]:
+    """The open file and the learner's state, once the header shows that `algorithm` can load it."""
+    is_path = isinstance(source, str | os.PathLike)
+    with contextlib.ExitStack() as stack:
+        file = stack.enter_context(open_path(os.fspath(source), "r", suffix="zip")) if is_path else source
+        try:
+            with zipfile.ZipFile(file) as archive:
+                _check_header(source, archive, algorithm)
+                state = dict(np.load(io.BytesIO(archive.read(_STATE))))
+        except zipfile.BadZipFile as error:
+            raise ValueError(f"{source} is truncated or damaged, or is not a checkpoint: {error}.") from error
+        yield file, state
+
+
+def _check_header(source: Any, archive: zipfile.ZipFile, algorithm: str) -> None:
+    if _HEADER not in archive.namelist():
+        raise ValueError(f"{source} was saved by another library's algorithm, such as SB3's, and not by {algorithm}.")
+    header = json.loads(archive.read(_HEADER))
+    check_format(source, header["format"], MODEL_FORMAT)
+    if algorithm not in header["algorithms"]:
+        saved = header["algorithms"][0]
+        raise ValueError(f"{source} was saved by {saved}, not by {algorithm}. Open it with `{saved}.load`.")

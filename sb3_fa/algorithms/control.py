@@ -1,0 +1,165 @@
+"""Sarsa, Monte Carlo control and Q-learning."""
+
+from typing import Any
+
+from sb3_fa.algorithms.online import OnlineAlgorithm
+from sb3_fa.algorithms.run import Method
+from sb3_fa.errors import check_count, check_flag, check_names, check_number
+from sb3_fa.rules.learner import EXPECTED, MAXIMUM, SAMPLED
+from sb3_fa.rules.updates import TRACE_KINDS, WHOLE_EPISODE
+
+
+class ControlAlgorithm(OnlineAlgorithm):
+    """Acts ε-greedily on the action values that it learns. The other arguments are `ValueAlgorithm`'s.
+
+    :param exploration_initial_eps: ε at the start.
+    :param exploration_final_eps: ε at the end of its linear fall, and from then on.
+    :param exploration_fraction: the share of `total_timesteps` over which ε falls.
+    :param exploration_steps: the timesteps over which ε falls, in place of the fraction.
+    """
+
+    def __init__(
+        self,
+        *args: Any,
+        exploration_initial_eps: float = 1.0,
+        exploration_final_eps: float = 0.0,
+        exploration_fraction: float = 0.1,
+        exploration_steps: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        self.exploration_initial_eps = exploration_initial_eps
+        self.exploration_final_eps = exploration_final_eps
+        self.exploration_fraction = exploration_fraction
+        self.exploration_steps = exploration_steps
+        super().__init__(*args, **kwargs)
+
+    @property
+    def exploration_rate(self) -> float:
+        """The current ε."""
+        return self.policy.exploration_rate
+
+    @exploration_rate.setter
+    def exploration_rate(self, epsilon: float) -> None:
+        self.policy.exploration_rate = check_number("exploration_rate", epsilon, 0, 1)
+
+    def _check_arguments(self) -> None:
+        super()._check_arguments()
+        for name in ("exploration_initial_eps", "exploration_final_eps", "exploration_fraction"):
+            setattr(self, name, check_number(name, getattr(self, name), 0, 1))
+        if self.exploration_steps is not None:
+            self.exploration_steps = check_count("exploration_steps", self.exploration_steps, low=0)
+
+    def _exploration_at(self, timestep: int) -> tuple[float, bool]:
+        first, last = self.exploration_initial_eps, self.exploration_final_eps
+        length = self.exploration_fraction * self._total_timesteps
+        length = length if self.exploration_steps is None else self.exploration_steps
+        if timestep >= length or first == last:
+            return last, True
+        return first + (last - first) * timestep / length, False
+
+    def dump_logs(self) -> None:
+        if self._target is None:
+            self.logger.record("rollout/exploration_rate", self.exploration_rate)
+        super().dump_logs()
+
+
+class Sarsa(ControlAlgorithm):
+    """On-policy TD control. With a `target_policy`, it follows that policy and estimates its action values.
+
+    :param n_steps: how many rewards come before the bootstrap.
+    :param trace_decay: λ.
+    :param trace: "dutch" (true online; the default), "replacing" or "accumulating" (the only one for networks).
+    :param expected: bootstrap from the mean action value under the policy, and not from the next action.
+    :param average_reward_rate: β, the step size of the average reward. It selects differential Sarsa, which has
+        no discount, so `gamma` is then unused.
+    """
+
+    def __init__(
+        self,
+        *args: Any,
+        n_steps: int = 1,
+        trace_decay: float = 0.0,
+        trace: str | None = None,
+        expected: bool = False,
+        average_reward_rate: float | None = None,
+        **kwargs: Any,
+    ) -> None:
+        self.n_steps = n_steps
+        self.trace_decay = trace_decay
+        self.trace = trace
+        self.expected = expected
+        self.average_reward_rate = average_reward_rate
+        super().__init__(*args, **kwargs)
+
+    @property
+    def average_reward(self) -> float:
+        """R̄, the estimated reward per step of differential Sarsa."""
+        return float(self._run.average_reward[0])
+
+    def _check_arguments(self) -> None:
+        super()._check_arguments()
+        self.n_steps = min(check_count("n_steps", self.n_steps), WHOLE_EPISODE)
+        self.expected = check_flag("expected", self.expected)
+        check_trace(self)
+        if self.n_steps > 1 and self.trace_decay:
+            raise ValueError("`n_steps` above 1 and `trace_decay` are two ways to look ahead. Choose one.")
+        if self.average_reward_rate is not None:
+            self.average_reward_rate = check_number("average_reward_rate", self.average_reward_rate, 0, 1)
+            if self.trace_decay:
+                raise ValueError("`average_reward_rate` does not combine with `trace_decay`. Use `n_steps`.")
+
+    def _method(self) -> Method:
+        bootstrap = EXPECTED if self.expected else SAMPLED
+        if self.average_reward_rate is not None:
+            return Method(bootstrap, 1.0, self.n_steps, average_reward_rate=self.average_reward_rate)
+        return Method(bootstrap, self.gamma, self.n_steps, self.trace_decay, self.trace or self.policy.trace_kinds[0])
+
+    def dump_logs(self) -> None:
+        if self.average_reward_rate is not None:
+            self.logger.record("train/average_reward", self.average_reward)
+        super().dump_logs()
+
+
+class MonteCarloControl(ControlAlgorithm):
+    """Every-visit gradient Monte Carlo. With a `target_policy`, it follows that and estimates its action values.
+
+    The updates come when an episode ends. A truncated episode bootstraps from its last state.
+    """
+
+    def _method(self) -> Method:
+        return Method(SAMPLED, self.gamma, WHOLE_EPISODE)
+
+
+class QLearning(ControlAlgorithm):
+    """Semi-gradient Q-learning.
+
+    :param trace_decay: λ of Watkins's Q(λ), which drops the trace at an exploring action.
+    :param trace: as in `Sarsa`.
+    """
+
+    def __init__(self, *args: Any, trace_decay: float = 0.0, trace: str | None = None, **kwargs: Any) -> None:
+        self.trace_decay = trace_decay
+        self.trace = trace
+        super().__init__(*args, **kwargs)
+
+    def _check_arguments(self) -> None:
+        if self.target_policy is not None:
+            raise ValueError("QLearning learns the optimal values, and takes no `target_policy`. Use Sarsa for that.")
+        super()._check_arguments()
+        check_trace(self)
+
+    def _method(self) -> Method:
+        return Method(MAXIMUM, self.gamma, 1, self.trace_decay, self.trace or self.policy.trace_kinds[0])
+
+
+def check_trace(model: Any) -> None:
+    """Check a model's `trace_decay`, and that its policy can carry its kind of `trace`."""
+    model.trace_decay = check_number("trace_decay", model.trace_decay, 0, 1)
+    if model.trace is not None:
+        check_names("`trace`", [model.trace], TRACE_KINDS)
+        if model.trace not in model.policy.trace_kinds:
+            needs = "features that are mostly 0" if model.policy.is_linear else "a linear policy"
+            raise ValueError(
+                f"trace='{model.trace}' needs {needs}, not {type(model.policy).__name__}. "
+                f"Use trace='{model.policy.trace_kinds[0]}'."
+            )

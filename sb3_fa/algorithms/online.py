@@ -1,0 +1,182 @@
+"""The one `learn` loop of the algorithms that learn from each step as it comes."""
+
+import sys
+import time
+from abc import abstractmethod
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.type_aliases import MaybeCallback
+from stable_baselines3.common.utils import safe_mean
+
+from sb3_fa.algorithms.base import ValueAlgorithm
+from sb3_fa.algorithms.interrupts import Interrupts
+from sb3_fa.algorithms.pacing import NEVER, Pacer
+from sb3_fa.algorithms.run import Method, Run
+from sb3_fa.algorithms.schedules import constant_of, grid_cell
+from sb3_fa.errors import check_count
+
+Model = TypeVar("Model", bound="OnlineAlgorithm")
+LogInterval = int | Literal["auto"] | None
+
+# A chunk of steps should last about this long, so that Ctrl-C and the progress bar stay prompt.
+_CHUNK_SECONDS = 0.05
+_AUTO_LOGS_PER_RUN, _LEAST_AUTO_LOG_TIMESTEPS = 100, 1000
+
+
+class OnlineAlgorithm(ValueAlgorithm):
+    """Runs a `Method` in chunks of steps, which end wherever a callback, a schedule or the log is due."""
+
+    def _setup_model(self) -> None:
+        super()._setup_model()
+        self._run = Run(self)
+
+    @abstractmethod
+    def _method(self) -> Method:
+        """The rule and bootstrap that the settings describe."""
+
+    def _exploration_at(self, timestep: int) -> tuple[float, bool]:
+        """ε, and whether it stays at that from now on."""
+        return 0.0, True
+
+    def learn(  # type: ignore[override]
+        self: Model,
+        total_timesteps: int,
+        callback: MaybeCallback = None,
+        log_interval: LogInterval = "auto",
+        tb_log_name: str | None = None,
+        reset_num_timesteps: bool = True,
+        progress_bar: bool = False,
+    ) -> Model:
+        """Learn for `total_timesteps`, and return the model.
+
+        :param log_interval: episodes between logs, or None for no logs. By default, about 100 logs a run.
+        :param tb_log_name: the run's name in TensorBoard. By default, the algorithm's.
+        :param reset_num_timesteps: False goes on exactly where the last call stopped.
+        """
+        total_timesteps = check_count("total_timesteps", total_timesteps, low=0)
+        if log_interval not in ("auto", None):
+            log_interval = check_count("log_interval", log_interval)
+        if self.env is None:
+            raise ValueError("The model has no env to learn on. Pass `env` to `load`, or call `set_env`.")
+        tb_log_name = tb_log_name or type(self).__name__
+        self._check_arguments()
+        self._setup_lr_schedule()
+        method = self._method()
+        if reset_num_timesteps or not self._run.can_resume(method):
+            self._last_obs = None
+        resumes = self._last_obs is not None
+        total_timesteps, callback = self._setup_learn(
+            total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar
+        )
+        # Until the run has started, a failure must not leave it looking resumable.
+        observations, self._last_obs = self._last_obs, None
+        self._run.prepare(method, resumes)
+        self._read_schedules()
+        if not resumes:
+            self._run.stepper.start(observations)
+        self._last_obs = observations
+
+        env = self.env  # for callbacks
+        callback.on_training_start(locals(), globals())
+        with Interrupts() as interrupts:
+            self._run_chunks(callback, _LogTimer(self, log_interval), interrupts)
+        callback.on_training_end()
+        return self
+
+    def _run_chunks(self, callback: BaseCallback, log_timer: "_LogTimer", interrupts: Interrupts) -> None:
+        pacer, run, budget = Pacer(callback), self._run, 1
+        while self.num_timesteps < self._total_timesteps:
+            callback.on_rollout_start()
+            next_change = self._read_schedules()
+            n_steps = n_episodes = 1
+            if not pacer.needs_every_step:
+                stop = min(self._total_timesteps, next_change, log_timer.next_timestep)
+                n_steps = -((self.num_timesteps - stop) // self.n_envs)
+                n_steps = min(n_steps, budget, pacer.steps_until_due(), run.warmup_steps_left())
+                n_episodes = min(pacer.episodes_until_due(), log_timer.next_episode - self._episode_num)
+                n_steps = n_steps if n_episodes > 0 else 1
+            timesteps, episodes, started_at = self.num_timesteps, self._episode_num, time.perf_counter()
+
+            interrupts.hold()
+            self._last_obs = None  # if the chunk fails, the next `learn` resets the env
+            last_step = run.advance(n_steps, n_episodes, interrupts)
+            self._last_obs = last_step["new_obs"]
+            self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps)
+            if not pacer.needs_every_step:
+                n_taken = (self.num_timesteps - timesteps) // self.n_envs
+                pacer.skip(n_taken - 1, self._episode_num - episodes - int(last_step["dones"].sum()))
+                rate = n_taken / max(time.perf_counter() - started_at, 1e-9)
+                budget = max(min(int(rate * _CHUNK_SECONDS), 8 * budget), 1)
+            interrupts.release()
+
+            callback.update_locals(last_step)
+            goes_on = callback.on_step()
+            callback.on_rollout_end()
+            log_timer.log_if_due(is_last=not goes_on or self.num_timesteps >= self._total_timesteps)
+            if not goes_on:
+                return
+
+    def _read_schedules(self) -> int:
+        """Give the learner its step size and ε. Returns the timestep at which they may next change."""
+        start, end = grid_cell(self.num_timesteps)
+        step_size = self.lr_schedule(1 - start / max(self._total_timesteps, 1))
+        if not 0 <= step_size < np.inf:
+            raise ValueError(
+                f"The `learning_rate` schedule gave {step_size} at timestep {self.num_timesteps}; "
+                "it must be finite and not negative."
+            )
+        epsilon, is_settled = self._exploration_at(start)
+        self._run.set_rates(step_size, epsilon)
+        return NEVER if is_settled and constant_of(self.lr_schedule) is not None else end
+
+    def dump_logs(self) -> None:
+        """Write the usual SB3 figures to the logger."""
+        seconds = max((time.time_ns() - self.start_time) / 1e9, sys.float_info.epsilon)
+        self.logger.record("time/fps", int((self.num_timesteps - self._num_timesteps_at_start) / seconds))
+        self.logger.record("time/episodes", self._episode_num, exclude="tensorboard")
+        self.logger.record("time/time_elapsed", int(seconds), exclude="tensorboard")
+        self.logger.record("time/total_timesteps", self.num_timesteps, exclude="tensorboard")
+        if self.ep_info_buffer:
+            self.logger.record("rollout/ep_rew_mean", safe_mean([episode["r"] for episode in self.ep_info_buffer]))
+            self.logger.record("rollout/ep_len_mean", safe_mean([episode["l"] for episode in self.ep_info_buffer]))
+        if self.ep_success_buffer:
+            self.logger.record("rollout/success_rate", safe_mean(self.ep_success_buffer))
+        self.logger.record("train/learning_rate", self._run.step_size)
+        self.logger.dump(step=self.num_timesteps)
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_run"]
+
+    def _get_state(self) -> dict[str, np.ndarray]:
+        return {**super()._get_state(), **self._run.snapshot()}
+
+    def _set_state(self, state: dict[str, np.ndarray]) -> None:
+        super()._set_state(state)
+        self._run.restore(state)
+
+
+class _LogTimer:
+    """Decides when to log: every so many episodes, as SB3 does, or at even shares of the run and at its end."""
+
+    def __init__(self, model: Any, log_interval: LogInterval) -> None:
+        self._model = model
+        # A log that goes nowhere is not worth stopping for.
+        self._interval = log_interval if model.logger.output_formats else None
+        length = model._total_timesteps - model.num_timesteps
+        self._timesteps_apart = max(length // _AUTO_LOGS_PER_RUN, _LEAST_AUTO_LOG_TIMESTEPS)
+        self.next_timestep = self.next_episode = NEVER
+        self._plan()
+
+    def _plan(self) -> None:
+        if self._interval == "auto":
+            self.next_timestep = (self._model.num_timesteps // self._timesteps_apart + 1) * self._timesteps_apart
+        elif self._interval is not None:
+            self.next_episode = (self._model._episode_num // self._interval + 1) * self._interval
+
+    def log_if_due(self, is_last: bool) -> None:
+        is_due = self._model.num_timesteps >= self.next_timestep or self._model._episode_num >= self.next_episode
+        if is_due or (is_last and self._interval == "auto"):
+            self._model.dump_logs()
+            self._plan()

@@ -1,0 +1,63 @@
+"""When callbacks are next due, so that many steps can run between two calls and none notices."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from stable_baselines3.common import callbacks as stock
+from stable_baselines3.common.callbacks import BaseCallback
+
+NEVER = 2**62
+
+
+def every(period: float, callback: BaseCallback) -> int:
+    """The vector steps until `n_calls` is next a multiple of `period`."""
+    return math.ceil(period - callback.n_calls % period) if period > 0 else NEVER
+
+
+def _until_trigger(callback: Any) -> int:
+    timesteps = callback.last_time_trigger + callback.n_steps - callback.model.num_timesteps
+    return max(math.ceil(timesteps / callback.model.n_envs), 1)
+
+
+#: For each exact type of callback that acts only now and then: the vector steps until it next does.
+#: A subclass may act on any step, so it is called on all of them until it is added here.
+STEPS_UNTIL_DUE: dict[type, Callable[[Any], int]] = {
+    stock.CallbackList: lambda _: NEVER,
+    stock.CheckpointCallback: lambda callback: every(callback.save_freq, callback),
+    stock.ConvertCallback: lambda callback: NEVER if callback.callback is None else 1,
+    stock.EvalCallback: lambda callback: every(callback.eval_freq, callback),
+    stock.EveryNTimesteps: _until_trigger,
+    stock.LogEveryNTimesteps: _until_trigger,
+    stock.ProgressBarCallback: lambda _: NEVER,
+    stock.StopTrainingOnMaxEpisodes: lambda _: NEVER,
+}
+
+
+class Pacer:
+    """Plans the calls to one callback and to those that it lists. The child of an event is its parent's business."""
+
+    def __init__(self, callback: BaseCallback) -> None:
+        self._callbacks = _flattened(callback)
+        self._episode_limits = [c for c in self._callbacks if type(c) is stock.StopTrainingOnMaxEpisodes]
+        self.needs_every_step = any(type(c) not in STEPS_UNTIL_DUE for c in self._callbacks)
+
+    def steps_until_due(self) -> int:
+        return min(STEPS_UNTIL_DUE[type(callback)](callback) for callback in self._callbacks)
+
+    def episodes_until_due(self) -> int:
+        return min((math.ceil(c._total_max_episodes - c.n_episodes) for c in self._episode_limits), default=NEVER)
+
+    def skip(self, n_steps: int, n_episodes: int) -> None:
+        """Do the counting of the calls that were left out."""
+        for callback in self._callbacks:
+            callback.n_calls += n_steps
+            if type(callback) is stock.ProgressBarCallback:
+                callback.pbar.update(n_steps * callback.model.n_envs)
+        for limit in self._episode_limits:
+            limit.n_episodes += n_episodes
+
+
+def _flattened(callback: BaseCallback) -> list[BaseCallback]:
+    children = callback.callbacks if type(callback) is stock.CallbackList else []
+    return [callback, *(descendant for child in children for descendant in _flattened(child))]

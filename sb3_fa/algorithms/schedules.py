@@ -1,0 +1,24 @@
+"""The timesteps at which schedules are read. They depend on nothing else, so neither do the weights."""
+
+from typing import Any
+
+from stable_baselines3.common.utils import ConstantSchedule, FloatSchedule
+
+# 64 points each time the timestep doubles: every step up to 128, then never more than 1.6% apart.
+_GRID_BITS = 7
+
+
+def grid_cell(timestep: int) -> tuple[int, int]:
+    """The last grid point up to `timestep`, and the next one."""
+    spacing = 1 << max(timestep.bit_length() - _GRID_BITS, 0)
+    start = timestep - timestep % spacing
+    return start, start + spacing
+
+
+def constant_of(schedule: Any) -> Any:
+    """The value of a number or of one of SB3's constant schedules; None for any other schedule."""
+    if isinstance(schedule, FloatSchedule):
+        schedule = schedule.value_schedule
+    if type(schedule) is ConstantSchedule:
+        return schedule.val
+    return None if callable(schedule) else schedule

@@ -1,0 +1,12 @@
+"""Envs whose dynamics are compiled, as Gymnasium envs and as SB3 VecEnvs."""
+
+import gymnasium as gym
+
+from sb3_fa.envs.compiled_env import CompiledEnv
+from sb3_fa.envs.vec_env import CompiledVecEnv, make_compiled_vec_env
+from sb3_fa.jit import jit_helper, jit_methods
+from sb3_fa.rng import uniform
+
+__all__ = ["CompiledEnv", "CompiledVecEnv", "jit_helper", "jit_methods", "make_compiled_vec_env", "uniform"]
+
+gym.register("sb3_fa/AccessControl-v0", "sb3_fa.envs.access_control:AccessControlEnv")

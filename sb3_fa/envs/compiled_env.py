@@ -1,0 +1,66 @@
+"""A Gymnasium env made from dynamics that can also be compiled."""
+
+from typing import Any, Protocol
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from sb3_fa.features.layout import Layout
+from sb3_fa.rng import rng_state
+
+
+class Dynamics(Protocol):
+    """A NamedTuple of parameters, decorated with `jit_methods`. `state` is a float64 vector, changed in place."""
+
+    def reset(self, state: np.ndarray, rng: np.ndarray) -> None:
+        """Draw the first state of an episode."""
+
+    def step(self, state: np.ndarray, action: int, rng: np.ndarray) -> tuple[float, bool]:
+        """Move to the next state. Returns the reward, and whether the episode has terminated."""
+
+    def observe(self, state: np.ndarray, observation: np.ndarray) -> None:
+        """Write the flat observation."""
+
+
+class CompiledEnv(gym.Env):
+    """An ordinary Gymnasium env, whose dynamics `make_compiled_vec_env` runs as machine code.
+
+    :param dynamics: the env's `reset`, `step` and `observe`.
+    :param state_size: the length of the state vector.
+    :param observation_space: a Box, Discrete, MultiDiscrete or MultiBinary space.
+    :param action_space: a Discrete space.
+    """
+
+    def __init__(
+        self, dynamics: Dynamics, state_size: int, observation_space: spaces.Space, action_space: spaces.Discrete
+    ) -> None:
+        self.dynamics = dynamics
+        self.state = np.zeros(state_size)
+        self.observation_space = observation_space
+        self.action_space = action_space
+        self._layout = Layout(observation_space)
+        if self._layout.is_composite or not isinstance(action_space, spaces.Discrete):
+            raise ValueError(
+                "A compiled env needs Discrete actions and observations that are one array, "
+                f"not {action_space} and {observation_space}."
+            )
+        self._rng = rng_state(None)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        if seed is not None:
+            self._rng = rng_state(seed)
+        self.dynamics.reset(self.state, self._rng)
+        return self._observation(), {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        if not self.action_space.contains(action):
+            raise ValueError(f"The action {action!r} is not in {self.action_space}.")
+        reward, terminated = self.dynamics.step(self.state, int(action), self._rng)
+        return self._observation(), float(reward), bool(terminated), False, {}
+
+    def _observation(self) -> Any:
+        row = np.zeros(self._layout.size)
+        self.dynamics.observe(self.state, row)
+        return self._layout.unflatten(row)

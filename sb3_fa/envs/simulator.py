@@ -1,0 +1,54 @@
+"""Steps several copies of compiled dynamics as a VecEnv does: with a step limit, resets and episode statistics."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sb3_fa.jit import jit_methods
+from sb3_fa.step import FINAL, NOW, RUNNING, STARTED, TERMINATED, TRUNCATED, Step
+
+
+@jit_methods
+class Simulator(NamedTuple):
+    dynamics: Any
+    first_action: int
+    step_limit: int
+    #: Whether observations are rounded to float32, as the VecEnv hands them out.
+    is_single: bool
+    states: np.ndarray  # (n_envs, state size)
+    rngs: np.ndarray  # (n_envs, 4)
+    last_actions: np.ndarray  # (n_envs,)
+    running: np.ndarray  # (n_envs, 2): the return and length of the episode so far
+    finished: np.ndarray  # (capacity, 2): the same, for the episodes that nobody has collected yet
+    n_finished: np.ndarray  # (1,)
+
+    def advance(self, step: Step, restarts: bool) -> None:
+        """Take `step.actions`, or reset every env. `finished` must have room for one episode per env."""
+        for env in range(len(self.states)):
+            ending, reward = STARTED, 0.0
+            if not restarts:
+                action = self.last_actions[env] = step.actions[env] + self.first_action
+                reward, terminated = self.dynamics.step(self.states[env], action, self.rngs[env])
+                self.running[env, 0] += reward
+                self.running[env, 1] += 1
+                ending = TERMINATED if terminated else TRUNCATED if self.running[env, 1] >= self.step_limit else RUNNING
+                if ending != RUNNING:
+                    self.show(env, step.observations[FINAL, env])
+                    row = self.n_finished[0]
+                    self.finished[row, 0], self.finished[row, 1] = self.running[env, 0], self.running[env, 1]
+                    self.n_finished[0] = row + 1
+            if ending != RUNNING:
+                self.dynamics.reset(self.states[env], self.rngs[env])
+                self.running[env, 0] = self.running[env, 1] = 0.0
+            self.show(env, step.observations[NOW, env])
+            step.rewards[env], step.endings[env] = np.float32(reward), ending
+
+    def show(self, env: int, observation: np.ndarray) -> None:
+        self.dynamics.observe(self.states[env], observation)
+        if self.is_single:
+            for i in range(len(observation)):
+                observation[i] = np.float32(observation[i])
+
+
+def advance(simulator: Simulator, step: Step, restarts: bool) -> None:
+    simulator.advance(step, restarts)

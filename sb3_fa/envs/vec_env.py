@@ -1,0 +1,210 @@
+"""An SB3 VecEnv over compiled dynamics."""
+
+import os
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from stable_baselines3.common.monitor import Monitor, ResultsWriter
+from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvObs, VecEnvStepReturn
+
+from sb3_fa.envs.classic_control import TWINS
+from sb3_fa.envs.compiled_env import CompiledEnv
+from sb3_fa.envs.simulator import Simulator, advance
+from sb3_fa.errors import check_count
+from sb3_fa.features.layout import Layout
+from sb3_fa.jit import specialise
+from sb3_fa.rng import rng_state
+from sb3_fa.step import FINAL, NOW, RUNNING, STARTED, TERMINATED, TRUNCATED, Step
+
+#: How many episodes a compiled loop may finish before it has to hand them over.
+EPISODES_PER_CALL = 4096
+_NO_LIMIT = 2**62
+# What `gym.make` adds by itself. The compiled env does their work.
+_OWN_WRAPPERS = (gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker)
+
+
+def is_compilable(env: gym.Env) -> bool:
+    """Whether compiled dynamics would do just what this env, fresh from `gym.make`, does."""
+    while isinstance(env, _OWN_WRAPPERS):
+        env = env.env
+    if env.render_mode == "human":
+        return False
+    if isinstance(env, CompiledEnv):
+        is_unchanged = type(env).step is CompiledEnv.step and type(env).reset is CompiledEnv.reset
+        return is_unchanged and not hasattr(env, "action_masks")
+    return type(env) in TWINS
+
+
+def make_compiled_vec_env(
+    env_id: str,
+    n_envs: int = 1,
+    seed: int | None = None,
+    *,
+    max_episode_steps: int | None = None,
+    monitor_dir: str | os.PathLike | None = None,
+    env_kwargs: dict[str, Any] | None = None,
+) -> "CompiledVecEnv":
+    """The compiled counterpart of SB3's `make_vec_env`. The same seed gives the same episodes.
+
+    :param env_id: MountainCar, CartPole, Acrobot, or the id of any `CompiledEnv`.
+    :param n_envs: the number of copies.
+    :param seed: env i gets `seed + i`.
+    :param max_episode_steps: the step limit. None keeps the registered one, and -1 removes it, as in `gym.make`.
+    :param monitor_dir: where to write a Monitor file.
+    :param env_kwargs: further arguments for `gym.make`.
+    """
+    kwargs = dict(env_kwargs or {})
+    if max_episode_steps is not None:
+        kwargs["max_episode_steps"] = (
+            -1 if max_episode_steps == -1 else check_count("max_episode_steps", max_episode_steps)
+        )
+    env = CompiledVecEnv(gym.make(env_id, **kwargs), n_envs, monitor_dir)
+    if seed is not None:
+        env.seed(seed)
+    return env
+
+
+class CompiledVecEnv(VecEnv):
+    """Copies of a compilable env, which share its parameters. They report episodes as `Monitor` does.
+
+    :param template: an env from `gym.make`. It gives the parameters and the pictures, and is never stepped.
+    :param n_envs: the number of copies.
+    :param monitor_dir: where to write a Monitor file.
+    """
+
+    def __init__(self, template: gym.Env, n_envs: int = 1, monitor_dir: str | os.PathLike | None = None) -> None:
+        if not is_compilable(template):
+            raise ValueError(
+                f"{template} is not compiled. Use SB3's `make_vec_env` for it, or subclass `sb3_fa.envs.CompiledEnv`. "
+                "Wrappers, `action_masks` and render_mode='human' also need `make_vec_env`."
+            )
+        n_envs = check_count("n_envs", n_envs)
+        self.spec = template.spec
+        self._template: Any = template.unwrapped
+        if self._template.render_mode is None and "rgb_array" in template.metadata.get("render_modes", ()):
+            self._template.render_mode = "rgb_array"
+        self._layout = Layout(template.observation_space)
+        state_size, dynamics = self._read_dynamics()
+        self._step = Step.zeros(n_envs, self._layout.size)
+        #: A compiled learner steps this directly.
+        self.simulator = Simulator(
+            dynamics,
+            first_action=int(self._template.action_space.start),
+            step_limit=(self.spec and self.spec.max_episode_steps) or _NO_LIMIT,
+            is_single=template.observation_space.dtype == np.float32,
+            states=np.zeros((n_envs, state_size)),
+            rngs=np.array([rng_state(None) for _ in range(n_envs)]),
+            last_actions=np.zeros(n_envs, dtype=np.int64),
+            running=np.zeros((n_envs, 2)),
+            finished=np.zeros((EPISODES_PER_CALL + n_envs, 2)),
+            n_finished=np.zeros(1, dtype=np.int64),
+        )
+        self._advance: Any = None
+        super().__init__(n_envs, template.observation_space, template.action_space)
+        self.metadata = template.metadata
+        self._start_time = time.time()
+        self._collected_at = 0.0
+        self._writer = None
+        if monitor_dir is not None:
+            header: dict[str, Any] = {"t_start": self._start_time, "env_id": str(self.spec and self.spec.id)}
+            self._writer = ResultsWriter(os.path.join(monitor_dir, f"0.{Monitor.EXT}"), header)
+
+    def _read_dynamics(self) -> tuple[int, Any]:
+        if isinstance(self._template, CompiledEnv):
+            return len(self._template.state), self._template.dynamics
+        state_size, read = TWINS[type(self._template)]
+        return state_size, read(self._template)
+
+    def reset(self) -> VecEnvObs:
+        if any(self._options):
+            raise ValueError("A compiled env takes no reset options. Use SB3's `make_vec_env` for them.")
+        for env, seed in enumerate(self._seeds):
+            if seed is not None:
+                self.simulator.rngs[env] = rng_state(seed)
+        self._reset_seeds()
+        self._advance = self._advance or specialise(advance, self.simulator, self._step, True)
+        self._advance(self.simulator, self._step, True)
+        return self._layout.unflatten(self._step.observations[NOW])
+
+    def step_async(self, actions: np.ndarray) -> None:
+        first, n_actions = self.simulator.first_action, self._template.action_space.n
+        chosen = np.ravel(actions).tolist()
+        if len(chosen) != self.num_envs or not all(action in range(first, first + n_actions) for action in chosen):
+            raise ValueError(f"Expected {self.num_envs} action(s) from {self.action_space}, but got {actions!r}.")
+        self._step.actions[:] = [action - first for action in chosen]
+
+    def step_wait(self) -> VecEnvStepReturn:
+        self.check_is_reset()
+        self._advance(self.simulator, self._step, False)
+        return self.report(self._step, self.collect_episodes(self.num_envs))
+
+    def check_is_reset(self) -> None:
+        if self._advance is None:
+            raise gym.error.ResetNeeded("The env must be reset before its first step.")
+
+    def report(self, step: Step, episodes: Sequence[dict[str, Any]]) -> VecEnvStepReturn:
+        """The last vector step in SB3's form. `episodes` must end with those that this step finished."""
+        endings = step.endings.tolist()
+        infos: list[dict[str, Any]] = [{"TimeLimit.truncated": ending == TRUNCATED} for ending in endings]
+        ended = [env for env, ending in enumerate(endings) if ending not in (RUNNING, STARTED)]
+        for env, episode in zip(reversed(ended), reversed(episodes), strict=False):
+            infos[env]["episode"] = episode
+            infos[env]["terminal_observation"] = self._layout.unflatten(step.observations[FINAL, env])
+        dones = np.array([ending in (TERMINATED, TRUNCATED) for ending in endings])
+        return self._layout.unflatten(step.observations[NOW]), step.rewards.astype(np.float32), dones, infos
+
+    def collect_episodes(self, n_latest: int) -> list[dict[str, Any]]:
+        """Log the episodes that finished since the last call, and return the latest ones as `Monitor` infos."""
+        n_episodes = int(self.simulator.n_finished[0])
+        if n_episodes == 0:
+            return []
+        self.simulator.n_finished[0] = 0
+        first = 0 if self._writer else max(n_episodes - n_latest, 0)
+        # Compiled code reads no clock, so the times are spread evenly. SB3 sorts a Monitor file by them.
+        before, self._collected_at = self._collected_at, time.time() - self._start_time
+        pace = (self._collected_at - before) / n_episodes
+        episodes = [
+            {"r": round(total, 6), "l": int(length), "t": round(before + pace * number, 9)}
+            for number, (total, length) in enumerate(self.simulator.finished[first:n_episodes].tolist(), first + 1)
+        ]
+        if self._writer:
+            self._writer.logger.writerows(episodes)
+            self._writer.file_handler.flush()
+        return episodes[-n_latest:]
+
+    def close(self) -> None:
+        self._template.close()
+        if self._writer:
+            self._writer.close()
+
+    def get_images(self) -> Sequence[np.ndarray | None]:
+        return self.env_method("render")
+
+    def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
+        return [getattr(self._template_as(env), attr_name) for env in self._get_indices(indices)]
+
+    def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
+        envs = list(self._get_indices(indices))
+        if attr_name == "state":
+            self.simulator.states[envs] = value
+            return
+        if len(set(envs)) != self.num_envs:
+            raise ValueError(f"The copies of a compiled env share `{attr_name}`. Set it for all of them.")
+        setattr(self._template, attr_name, value)
+        self.simulator = self.simulator._replace(dynamics=self._read_dynamics()[1])
+        self._advance = self._advance and specialise(advance, self.simulator, self._step, True)
+
+    def env_method(self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any) -> list[Any]:
+        if method_name in ("reset", "step"):
+            raise ValueError(f"The copies of a compiled env move together. Call `{method_name}` on the VecEnv.")
+        return [getattr(self._template_as(env), method_name)(*args, **kwargs) for env in self._get_indices(indices)]
+
+    def env_is_wrapped(self, wrapper_class: type[gym.Wrapper], indices: VecEnvIndices = None) -> list[bool]:
+        return [wrapper_class is Monitor for _ in self._get_indices(indices)]
+
+    def _template_as(self, env: int) -> Any:
+        self._template.state = self.simulator.states[env].copy()
+        return self._template

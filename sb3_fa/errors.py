@@ -1,0 +1,66 @@
+"""The package's exceptions, and checks that turn a bad argument into an error which names it."""
+
+import difflib
+import importlib.util
+import inspect
+import math
+import numbers
+from collections.abc import Collection, Iterable
+from typing import Any
+
+
+class DivergenceError(ValueError):
+    """The value estimates are growing without bound. The weights are left finite."""
+
+
+def check_number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
+    """`value` as a float, if it is finite and within [low, high]."""
+    if not (isinstance(value, numbers.Real) and math.isfinite(value) and low <= float(value) <= high):
+        limits = f" from {low} to {high}" if high < math.inf else f" of at least {low}" if low > -math.inf else ""
+        raise ValueError(f"`{name}` must be a finite number{limits}, not {value!r}.")
+    return float(value)
+
+
+def check_count(name: str, value: Any, low: int = 1) -> int:
+    """`value` as an int, if it is a whole number (1e6 is one) of at least `low`."""
+    if not (isinstance(value, numbers.Real) and float(value).is_integer() and float(value) >= low):
+        raise ValueError(f"`{name}` must be a whole number of at least {low}, not {value!r}.")
+    return math.floor(value)
+
+
+def check_flag(name: str, value: Any) -> bool:
+    """`value` as a bool. Text is refused, since "False" would count as true."""
+    if value not in (True, False):
+        raise ValueError(f"`{name}` must be True or False, not {value!r}.")
+    return bool(value)
+
+
+def check_names(kind: str, names: Iterable[Any], known: Collection[str]) -> None:
+    """Refuse any of `names` that is not `known`, and suggest the nearest one that is."""
+    for name in names:
+        if name not in known:
+            nearest = difflib.get_close_matches(str(name), known, n=1)
+            advice = f"Did you mean `{nearest[0]}`?" if nearest else f"Choose from: {', '.join(sorted(known))}."
+            raise ValueError(f"Unknown {kind} `{name}`. {advice}")
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    """Fail with the command that installs `extra`, unless all its `modules` are there."""
+    for module in modules:
+        if importlib.util.find_spec(module) is None:
+            raise ModuleNotFoundError(
+                f'This needs {module}, from the `{extra}` extra. Install it with: pip install "sb3_fa[{extra}]"',
+                name=module,
+            )
+
+
+def argument_names(cls: type) -> set[str]:
+    """The keywords that a constructor takes, with those that it hands on to its bases through `**kwargs`."""
+    names = set()
+    for base in cls.__mro__:
+        if "__init__" in vars(base):
+            parameters = inspect.signature(vars(base)["__init__"]).parameters.values()
+            names |= {p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
+            if not any(p.kind == p.VAR_KEYWORD and p.name != "unknown" for p in parameters):
+                break
+    return names - {"self"}

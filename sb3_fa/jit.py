@@ -1,0 +1,111 @@
+"""Runs plain Python, written against NamedTuples with methods, as machine code.
+
+The same source runs in the interpreter when one of its parts is not compilable, such as a torch network.
+"""
+
+import functools
+import hashlib
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from types import FunctionType
+from typing import Any, TypeVar
+
+import numba
+from numba import types
+from numba.core.typing.templates import AbstractTemplate, AttributeTemplate
+from numba.extending import infer_getattr, lower_builtin, register_jitable
+
+Class = TypeVar("Class", bound=type)
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_PACKAGE = Path(__file__).parent
+# Kernels allocate nothing, so they can do without reference counts, which would cost more than the learning.
+_KERNEL = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_INLINED = {**_KERNEL, "forceinline": True}
+_methods: dict[tuple[type, str], type] = {}
+
+
+def jit_methods(cls: Class) -> Class:
+    """Let compiled code call the methods of a NamedTuple of numbers, arrays and such NamedTuples.
+
+    A method is compiled when compiled code first calls it, and must not allocate arrays.
+    """
+    for name, member in vars(cls).items():
+        if inspect.isfunction(member) and not name.startswith("_"):
+            _methods[cls, name] = _method_template(member)
+    return cls
+
+
+def _method_template(method: Any) -> type:
+    """Teach Numba how to type and to lower a call to this method."""
+    dispatcher = functools.cache(lambda: numba.njit(no_cpython_wrapper=True, **_INLINED)(method))
+
+    class Call(AbstractTemplate):
+        key = method
+
+        def generic(self, args: Any, kwargs: Any) -> Any:
+            return types.Dispatcher(dispatcher()).get_call_type(self.context, (self.this, *args), kwargs).as_method()
+
+    @lower_builtin(method, types.VarArg(types.Any))
+    def call(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return context.get_function(types.Dispatcher(dispatcher()), signature)(builder, args)
+
+    return Call
+
+
+@infer_getattr
+class _MethodLookup(AttributeTemplate):
+    """Numba's `overload_method` allows one signature per name across all NamedTuples. This looks up by class."""
+
+    key = types.BaseNamedTuple
+
+    def generic_resolve(self, owner: Any, name: str) -> Any:
+        template = _methods.get((owner.instance_class, name))
+        return template and types.BoundFunction(template, owner)
+
+
+def jit_helper(function: Function) -> Function:
+    """Let compiled code call a function. Called from Python, it is still the plain function."""
+    return register_jitable(**_INLINED)(function)
+
+
+def jit_leaf(function: Function) -> Function:
+    """Compile a function for both kinds of caller. It must have one signature, and no callee in another file."""
+    return numba.njit(cache=True, **_INLINED)(function)
+
+
+def specialise(function: Function, *example_args: Any) -> Function:
+    """Machine code for `function`, for arguments of exactly these types. Calls are not type-checked."""
+    return _compile(function, tuple(numba.typeof(arg) for arg in example_args))
+
+
+@functools.cache
+def _compile(function: Any, signature: tuple[Any, ...]) -> Any:
+    modules = {cls.__module__ for argument in signature for cls in _classes_in(argument)}
+    is_ours = all(module.startswith(f"{__package__}.") for module in modules)
+    # Numba names cache files after the function, and does not notice edits to callees in other files.
+    # One file per signature also keeps processes that compile at once from mixing up a shared index.
+    key = hashlib.sha256(f"{_source_hash()}{signature}".encode()).hexdigest()[:16]
+    renamed = FunctionType(function.__code__, function.__globals__, function.__name__)
+    renamed.__qualname__ = f"{function.__name__}_{key}"
+    dispatcher = numba.njit(cache=is_ours, **_KERNEL)(renamed)
+    _dispatchers.append(dispatcher)
+    # The entry point skips Numba's dispatch on types, which takes longer than a learning step.
+    return dispatcher.compile(signature)
+
+
+_dispatchers: list[Any] = []  # they own the machine code
+
+
+def _classes_in(argument: Any) -> list[type]:
+    if not isinstance(argument, types.BaseNamedTuple):
+        return []
+    return [argument.instance_class, *(cls for field in argument.types for cls in _classes_in(field))]
+
+
+@functools.cache
+def _source_hash() -> str:
+    kernels = [path for folder in (".", "features", "rules", "envs") for path in _PACKAGE.glob(f"{folder}/*.py")]
+    sources = b"".join(path.read_bytes() for path in sorted([*kernels, _PACKAGE / "algorithms" / "loop.py"]))
+    return hashlib.sha256(sources).hexdigest()

@@ -1,0 +1,34 @@
+"""SB3 policies over linear features or networks."""
+
+from sb3_fa.policies.base import ValuePolicy
+from sb3_fa.policies.bases import FourierPolicy, PolynomialPolicy, RbfPolicy
+from sb3_fa.policies.network import CnnPolicy, MlpPolicy, MultiInputPolicy
+from sb3_fa.policies.plain import LinearPolicy
+from sb3_fa.policies.tiles import TilePolicy
+
+__all__ = [
+    "POLICY_ALIASES",
+    "CnnPolicy",
+    "FourierPolicy",
+    "LinearPolicy",
+    "MlpPolicy",
+    "MultiInputPolicy",
+    "PolynomialPolicy",
+    "RbfPolicy",
+    "TilePolicy",
+    "ValuePolicy",
+]
+
+POLICY_ALIASES: dict[str, type[ValuePolicy]] = {
+    policy.__name__: policy
+    for policy in (
+        LinearPolicy,
+        TilePolicy,
+        FourierPolicy,
+        PolynomialPolicy,
+        RbfPolicy,
+        MlpPolicy,
+        CnnPolicy,
+        MultiInputPolicy,
+    )
+}

@@ -1,0 +1,171 @@
+"""What every policy shares: values for observations, acting on them, and saving."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.type_aliases import Schedule
+from stable_baselines3.common.utils import get_device
+
+from sb3_fa.features.layout import Layout
+from sb3_fa.files import atomic_write, check_format
+from sb3_fa.rules.actors import draw_greedily, weigh_rows
+from sb3_fa.rules.values import Values
+
+POLICY_FORMAT = 1
+
+
+class ValuePolicy(BasePolicy):
+    """Estimates action values, and acts greedily or ε-greedily on them."""
+
+    is_linear: ClassVar[bool]
+    #: The kinds of trace that make sense for this policy. The first is its default.
+    trace_kinds: ClassVar[tuple[str, ...]]
+    #: The `learning_rate` used when none is given.
+    default_learning_rate: float
+    #: An array like the code of one observation.
+    code: np.ndarray
+    #: Python code that turns rows of observations into what `new_values` encodes, if it does not take them as they are.
+    make_inputs: Callable[[np.ndarray], np.ndarray] | None = None
+    _arguments: dict[str, Any]
+
+    def __new__(cls, *_args: Any, **kwargs: Any) -> Any:
+        policy = super().__new__(cls)
+        # Kept here, so that no subclass has to list its arguments again in order to be saved.
+        vars(policy)["_arguments"] = {name: value for name, value in kwargs.items() if name != "lr_schedule"}
+        return policy
+
+    def __init__(
+        self, observation_space: spaces.Space, action_space: spaces.Discrete, lr_schedule: Schedule | None = None
+    ) -> None:
+        super().__init__(observation_space, action_space)
+        self.layout = Layout(observation_space)
+        self.first_action = int(action_space.start)
+        self.n_outputs = int(action_space.n)
+        #: The ε of `predict(deterministic=False)`.
+        self.exploration_rate = 0.0
+        #: Used by `predict` alone, so that evaluating a model never changes how it trains.
+        self.rng = np.random.default_rng()
+
+    @abstractmethod
+    def new_values(self) -> Values:
+        """The value function for the rules. It shares this policy's weights, and has its own scratch space."""
+
+    @abstractmethod
+    def new_trace(self, n_envs: int) -> Any:
+        """Empty eligibility traces for `new_values`."""
+
+    @abstractmethod
+    def evaluate(self, rows: np.ndarray) -> np.ndarray:
+        """All outputs for each flat observation. An invalid observation is a ValueError."""
+
+    def q_values(self, observation: Any) -> np.ndarray:
+        """The action values: (n_actions,) for one observation, or (batch, n_actions)."""
+        rows, is_batch = self.layout.flatten(observation)
+        q = self.evaluate(rows)
+        return q if is_batch else q[0]
+
+    def action_probabilities(self, rows: np.ndarray, deterministic: bool, action_masks: Any = None) -> np.ndarray:
+        """The distribution that `predict` draws from."""
+        q = self.evaluate(rows)
+        weigh_rows(q, self._allowed(q, action_masks), bool(deterministic), float(self.exploration_rate), q)
+        return q
+
+    def predict(
+        self,
+        observation: Any,
+        state: tuple[np.ndarray, ...] | None = None,
+        episode_start: np.ndarray | None = None,
+        deterministic: bool = False,
+        action_masks: Any = None,
+    ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
+        """The first best action if `deterministic`, else an ε-greedy one with ties broken at random.
+
+        :param action_masks: True for each action that may be chosen.
+        """
+        rows, is_batch = self.layout.flatten(observation)
+        q = self.evaluate(rows)
+        if deterministic:
+            actions = (q if action_masks is None else np.where(self._allowed(q, action_masks), q, -np.inf)).argmax(1)
+        else:
+            actions = np.empty(len(q), dtype=np.int64)
+            draws = self.rng.random(len(q))
+            draw_greedily(q, self._allowed(q, action_masks), float(self.exploration_rate), draws, actions)
+        if self.first_action:
+            actions += self.first_action
+        return (actions if is_batch else actions[0]), state
+
+    @staticmethod
+    def _allowed(q: np.ndarray, action_masks: Any) -> np.ndarray:
+        allowed = np.empty(q.shape, dtype=bool)
+        if action_masks is None:
+            allowed.fill(True)
+        else:
+            write_masks(allowed, action_masks)
+        return allowed
+
+    def _predict(self, observation: Any, deterministic: bool = False) -> th.Tensor:
+        if isinstance(observation, dict):
+            arrays: Any = {key: tensor.cpu().numpy() for key, tensor in observation.items()}
+        else:
+            arrays = observation.cpu().numpy()
+        return th.as_tensor(self.predict(arrays, deterministic=deterministic)[0], device=self.device)
+
+    def forward(self, observation: Any, deterministic: bool = True) -> th.Tensor:
+        return self._predict(observation, deterministic)
+
+    def _get_constructor_parameters(self) -> dict[str, Any]:
+        return {**self._arguments, "observation_space": self.observation_space, "action_space": self.action_space}
+
+    def __reduce__(self) -> Any:
+        # Compiled code and views of the weights cannot be pickled or copied, so the policy is built anew.
+        return unpack_policy, (type(self), *pack_policy(self)), {"exploration_rate": self.exploration_rate}
+
+    def save(self, path: Any) -> None:
+        """Save the policy alone. The old file survives a failure."""
+        contents = {"state_dict": self.state_dict(), "data": self._get_constructor_parameters()}
+        header = {"format": POLICY_FORMAT, "policy": type(self).__name__, "exploration_rate": self.exploration_rate}
+        with atomic_write(path) as file:
+            th.save({**contents, **header}, file)
+
+    @classmethod
+    def load(cls, path: Any, device: th.device | str = "auto") -> Any:
+        """Load what `save` wrote. Like any pickle, the file must come from a source that you trust."""
+        try:
+            saved = th.load(path, map_location="cpu", weights_only=False)
+        except (RuntimeError, EOFError) as error:
+            raise ValueError(f"{path} is truncated, or is not a saved policy.") from error
+        check_format(path, saved.get("format", 0), POLICY_FORMAT)
+        if saved.get("policy") != cls.__name__:
+            raise ValueError(f"{path} holds a {saved.get('policy', 'policy of another library')}, not a {cls.__name__}.")
+        policy = unpack_policy(cls, saved["data"], saved["state_dict"])
+        policy.exploration_rate = saved["exploration_rate"]
+        return policy.to(get_device(device))
+
+
+def write_masks(allowed: np.ndarray, action_masks: Any) -> None:
+    """Copy action masks, one for all rows or one each, into `allowed`."""
+    masks = np.asarray(action_masks, dtype=bool)
+    if masks.shape not in (allowed.shape, allowed.shape[1:]):
+        raise ValueError(f"Expected action masks of shape {allowed.shape}, but got shape {masks.shape}.")
+    allowed[...] = masks
+    for row in np.flatnonzero(~allowed.any(axis=1))[:1]:
+        raise ValueError(f"Action mask {row} allows no action.")
+
+
+def pack_policy(policy: BasePolicy) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """The constructor arguments and the weights of any SB3 policy, free of its device."""
+    weights = {name: tensor.cpu().numpy() for name, tensor in policy.state_dict().items()}
+    return policy._get_constructor_parameters(), weights
+
+
+def unpack_policy(cls: type[BasePolicy], arguments: dict[str, Any], weights: dict[str, Any]) -> Any:
+    """The policy that `pack_policy` described. Saved files refer to this function by name."""
+    with th.random.fork_rng(devices=[]):
+        policy = cls(**arguments)
+    policy.load_state_dict({name: th.as_tensor(array) for name, array in weights.items()})
+    return policy

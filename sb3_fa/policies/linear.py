@@ -1,0 +1,173 @@
+"""What the linear policies share: the weights, the observation ranges, and compiled evaluation."""
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import torch as th
+
+from sb3_fa.errors import check_count, check_number
+from sb3_fa.features.ranges import Ranges, per_dimension
+from sb3_fa.jit import specialise
+from sb3_fa.policies.base import ValuePolicy
+from sb3_fa.rules.traces import DenseTrace, SparseTrace
+from sb3_fa.rules.values import DenseValues, SparseValues, encode_rows, evaluate_rows
+
+#: The most weights of a linear policy, 8 GiB of them.
+MOST_WEIGHTS = 2**30
+
+
+class FeaturePolicy(ValuePolicy):
+    """Values that are linear in features. A subclass ends its constructor with `_build_sparse` or `_build_dense`.
+
+    :param low: the lower end of the range that features cover: one number, or one (or None) per dimension.
+    :param high: the upper end. By default both come from the space or, where it has none, from the warm-up.
+    :param initial_value: the value of every state and action before learning.
+    :param step_scale: the step is `learning_rate * step_scale`. By default the scale suits the features;
+        1 gives the textbook's literal α.
+    :param warmup_steps: how many observations give the missing ranges.
+    """
+
+    is_linear = True
+    trace_kinds = ("dutch", "accumulating", "replacing")
+
+    def __init__(
+        self,
+        *args: Any,
+        low: Any = None,
+        high: Any = None,
+        initial_value: float = 0.0,
+        step_scale: float | None = None,
+        warmup_steps: int = 1000,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        self.initial_value = check_number("initial_value", initial_value)
+        self.step_scale = None if step_scale is None else check_number("step_scale", step_scale, 0)
+        self.warmup_steps = check_count("warmup_steps", warmup_steps)
+        size = self.layout.size
+        self._given_bounds = np.array([per_dimension("low", low, size), per_dimension("high", high, size)])
+
+    def _make_ranges(self, discrete_margin: float = 0.0) -> None:
+        """Scale to the given bounds, or else the space's. A discrete value may stand for an interval around it."""
+        margin = discrete_margin * self.layout.discrete
+        declared = [self.layout.low - margin, self.layout.high + margin]
+        is_given = ~np.isnan(self._given_bounds)
+        low, high = np.where(is_given, self._given_bounds, declared)
+        for i in np.flatnonzero(is_given.any(axis=0) & (low >= high))[:1]:
+            raise ValueError(f"`low` must be below `high`, but dimension {i} has {low[i]} and {high[i]}.")
+        self.ranges = Ranges(low, high)
+
+    def forget_bounds(self, keys: Iterable[Any]) -> None:
+        """Leave the range of these parts of the observation to the warm-up, since a wrapper rescales them."""
+        for part in self.layout.parts:
+            if part.key in keys:
+                known, given = self.ranges.known[:, part.columns], self._given_bounds[:, part.columns]
+                known[:] = np.where(np.isnan(given), [[-np.inf], [np.inf]], known)
+        self.ranges.refresh()
+
+    def _build_sparse(self, features: Any, n_features: int, n_active: int) -> None:
+        self._allocate(n_features, (n_features, self.n_outputs))
+        self._weights = self._storage
+        if self.initial_value:
+            self._weights[:] = self.initial_value / n_active
+        self.code = np.zeros(n_active, dtype=np.int64)
+        scale = 1 / n_active if self.step_scale is None else self.step_scale
+        self._make_values = functools.partial(SparseValues, features, self._storage.ravel(), self.n_outputs, scale)
+        self._register()
+
+    def _build_dense(
+        self, make_features: Callable[[], Any], step_scales: np.ndarray, constant: Any, is_joint: bool = False
+    ) -> None:
+        """`constant` selects the weights that carry `initial_value`. Joint features have one weight vector."""
+        n = len(step_scales)
+        self._allocate(n, (n,) if is_joint else (self.n_outputs, n))
+        self._weights = self._storage.T
+        self._weights[constant] = self.initial_value
+        self.code = np.zeros(n * self.n_outputs if is_joint else n)
+        scales = step_scales if self.step_scale is None else np.full(n, self.step_scale)
+        rest = self._storage.ravel(), self.n_outputs, scales, *((0, n) if is_joint else (n, 0))
+        self._make_values = lambda: DenseValues(make_features(), *rest)
+        self._register()
+
+    def _allocate(self, n_features: int, shape: tuple[int, ...]) -> None:
+        if n_features * self.n_outputs > MOST_WEIGHTS:
+            raise ValueError(
+                f"{n_features:,} features for {self.n_outputs} actions would take "
+                f"{8 * n_features * self.n_outputs:,} bytes; the limit is {8 * MOST_WEIGHTS:,}. Use fewer features."
+            )
+        self.n_features = n_features
+        self._storage = np.zeros(shape)
+
+    def _register(self) -> None:
+        """Show torch the arrays, so that SB3 saves them and loads into them in place."""
+        self.weight = th.nn.Parameter(th.from_numpy(self._weights), requires_grad=False)
+        for name in ("known", "seen", "n_seen"):
+            self.register_buffer(f"range_{name}", th.from_numpy(getattr(self.ranges, name)))
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        super()._load_from_state_dict(*args, **kwargs)
+        self.ranges.refresh()
+
+    def _apply(self, *_args: Any, **_kwargs: Any) -> Any:
+        """Stay in float64 on the CPU: moving or casting would part the tensors from the arrays that learn."""
+        return self
+
+    @property
+    def weights(self) -> np.ndarray:
+        """The live weights, (n_features, n_actions). With `joint_action` there is one vector, (n_features,)."""
+        return self._weights
+
+    @weights.setter
+    def weights(self, weights: Any) -> None:
+        self._weights[...] = weights
+
+    def parameters_to_vector(self) -> np.ndarray:
+        return self._weights.flatten()
+
+    def load_from_vector(self, vector: np.ndarray) -> None:
+        self.weights = np.reshape(vector, self._weights.shape)
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.code.dtype == np.int64
+
+    def new_values(self) -> Any:
+        return self._make_values()
+
+    def new_trace(self, n_envs: int) -> SparseTrace | DenseTrace:
+        if self.is_sparse:
+            return SparseTrace.zeros(n_envs, self._storage.size)
+        return DenseTrace(np.zeros((n_envs, self._storage.size)))
+
+    @functools.cached_property
+    def _evaluate_rows(self) -> Callable[[np.ndarray, np.ndarray], None]:
+        values, x, matrix = self.new_values(), self.code.copy(), np.empty((0, 0))
+        return functools.partial(specialise(evaluate_rows, values, x, matrix, matrix), values, x)
+
+    def _checked_inputs(self, rows: np.ndarray) -> np.ndarray:
+        self.layout.check(rows)
+        return rows if self.make_inputs is None else self.make_inputs(rows)
+
+    def evaluate(self, rows: np.ndarray) -> np.ndarray:
+        outputs = np.empty((len(rows), self.n_outputs))
+        self._evaluate_rows(self._checked_inputs(rows), outputs)
+        return outputs
+
+    def encode(self, rows: np.ndarray) -> np.ndarray:
+        """The code of each flat observation: its active indices, or its feature vector."""
+        args = self.new_values(), self._checked_inputs(rows), np.empty((len(rows), len(self.code)), self.code.dtype)
+        specialise(encode_rows, *args)(*args)
+        return args[-1]
+
+    def features(self, observation: Any) -> np.ndarray:
+        """The dense feature vector of one observation or a batch. With `joint_action`, one per action."""
+        rows, is_batch = self.layout.flatten(observation)
+        vectors = codes = self.encode(rows)
+        if self.is_sparse:
+            vectors = np.zeros((len(rows), self.n_features))
+            np.add.at(vectors, (np.arange(len(rows))[:, None], codes), 1.0)
+        elif len(self.code) > self.n_features:
+            vectors = codes.reshape(len(rows), self.n_outputs, self.n_features)
+        return vectors if is_batch else vectors[0]

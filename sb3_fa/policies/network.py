@@ -1,0 +1,170 @@
+"""Policies over SB3's torch networks, and the value function and trace through which the rules train them."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.torch_layers import (
+    BaseFeaturesExtractor,
+    CombinedExtractor,
+    FlattenExtractor,
+    NatureCNN,
+)
+from stable_baselines3.common.utils import update_learning_rate
+from stable_baselines3.dqn.policies import QNetwork
+
+from sb3_fa.policies.base import ValuePolicy
+
+_ROWS_PER_FORWARD_PASS = 4096
+
+
+class MlpPolicy(ValuePolicy):
+    """SB3's Q-network, with an output per action. The arguments are those of SB3's `DQNPolicy`.
+
+    The default optimiser is plain SGD, so that a step is the rule's own.
+    """
+
+    is_linear = False
+    trace_kinds = ("accumulating",)
+    default_learning_rate = 1e-3
+    default_extractor: ClassVar[type[BaseFeaturesExtractor]] = FlattenExtractor
+
+    def __init__(
+        self,
+        *args: Any,
+        net_arch: list[int] | None = None,
+        activation_fn: type[th.nn.Module] = th.nn.ReLU,
+        features_extractor_class: type[BaseFeaturesExtractor] | None = None,
+        features_extractor_kwargs: dict[str, Any] | None = None,
+        normalize_images: bool = True,
+        optimizer_class: Any = th.optim.SGD,
+        optimizer_kwargs: dict[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        # SB3's networks know no Tuple, and count discrete values from 0.
+        parts = {str(part.key): _network_space(part.space) for part in self.layout.parts}
+        space = spaces.Dict(parts) if self.layout.is_composite else parts["None"]
+        self._shapes = [part.shape for part in parts.values()]
+        self._origin = np.where(self.layout.discrete, self.layout.low, 0.0)
+        is_bytes = all(part.dtype == np.uint8 for part in parts.values())
+        self.code = np.zeros(self.layout.size, dtype=np.uint8 if is_bytes else np.float32)
+
+        extractor_class = features_extractor_class or (
+            CombinedExtractor if self.layout.is_composite else self.default_extractor
+        )
+        extractor_kwargs = dict(features_extractor_kwargs or {})
+        if not normalize_images and issubclass(extractor_class, NatureCNN | CombinedExtractor):
+            extractor_kwargs["normalized_image"] = True
+        extractor = extractor_class(space, **extractor_kwargs)
+        if net_arch is None:
+            net_arch = [] if extractor_class is NatureCNN else [64, 64]
+        outputs = spaces.Discrete(self.n_outputs)
+        self.q_net = QNetwork(
+            space, outputs, extractor, extractor.features_dim, net_arch, activation_fn, normalize_images
+        )
+        self.optimizer = optimizer_class(self.parameters(), lr=self.default_learning_rate, **(optimizer_kwargs or {}))
+        # Batch statistics mean nothing when every update has one sample.
+        self.set_training_mode(False)
+
+    def outputs(self, codes: np.ndarray) -> th.Tensor:
+        """The network's outputs for a batch of codes."""
+        batch = th.as_tensor(codes, device=self.device)
+        parts = {
+            str(part.key): batch[:, part.columns].reshape(len(codes), *shape)
+            for part, shape in zip(self.layout.parts, self._shapes, strict=True)
+        }
+        return self.q_net(parts if self.layout.is_composite else parts["None"])
+
+    def encode(self, rows: np.ndarray) -> np.ndarray:
+        return (rows - self._origin).astype(self.code.dtype)
+
+    def evaluate(self, rows: np.ndarray) -> np.ndarray:
+        self.layout.check(rows)
+        q = np.empty((len(rows), self.n_outputs))
+        with th.no_grad():
+            for first in range(0, len(rows), _ROWS_PER_FORWARD_PASS):
+                block = slice(first, first + _ROWS_PER_FORWARD_PASS)
+                q[block] = self.outputs(self.encode(rows[block])).cpu().numpy()
+        return q
+
+    def new_values(self) -> "NetworkValues":
+        return NetworkValues(self)
+
+    def new_trace(self, n_envs: int) -> "NetworkTrace":
+        return NetworkTrace(self.new_values().parameters, n_envs)
+
+
+class CnnPolicy(MlpPolicy):
+    """The Nature CNN, for images."""
+
+    default_extractor = NatureCNN
+
+
+class MultiInputPolicy(MlpPolicy):
+    """A network over the entries of a Dict or Tuple observation."""
+
+
+def _network_space(space: Any) -> Any:
+    if isinstance(space, spaces.Discrete):
+        return spaces.Discrete(space.n)
+    return spaces.MultiDiscrete(space.nvec.ravel()) if isinstance(space, spaces.MultiDiscrete) else space
+
+
+class NetworkValues:
+    """The `Values` of the rules, for a network."""
+
+    def __init__(self, policy: MlpPolicy) -> None:
+        self._policy = policy
+        self.parameters = [parameter for parameter in policy.parameters() if parameter.requires_grad]
+
+    def encode(self, observation: np.ndarray, x: np.ndarray) -> None:
+        x[:] = self._policy.encode(observation)
+
+    def outputs(self, x: np.ndarray, q: np.ndarray) -> None:
+        with th.no_grad():
+            q[:] = self._policy.outputs(x[None])[0].cpu().numpy()
+
+    def estimate(self, x: np.ndarray, output: int) -> float:
+        with th.enable_grad():
+            self._estimate = self._policy.outputs(x[None])[0, int(output)]
+        return self._estimate.item()
+
+    def gradients(self) -> tuple[th.Tensor, ...]:
+        """The gradient of the latest estimate."""
+        return th.autograd.grad(self._estimate, self.parameters, materialize_grads=True)
+
+    def nudge(self, x: np.ndarray, output: int, step_size: float, error: float) -> None:
+        self.move(self.gradients(), step_size, error)
+
+    def move(self, directions: Any, step_size: float, error: float) -> None:
+        """w += step_size × error × directions, or what the optimiser makes of that."""
+        for parameter, direction in zip(self.parameters, directions, strict=True):
+            parameter.grad = direction * -float(error)
+        update_learning_rate(self._policy.optimizer, float(step_size))
+        self._policy.optimizer.step()
+
+
+class NetworkTrace:
+    """An accumulating trace per env."""
+
+    def __init__(self, parameters: list[th.nn.Parameter], n_envs: int) -> None:
+        self._amounts = [parameter.new_zeros((n_envs, *parameter.shape)) for parameter in parameters]
+
+    def mark(self, values: NetworkValues, env: int, x: np.ndarray, output: int, gain: float) -> None:
+        for amounts, gradient in zip(self._amounts, values.gradients(), strict=True):
+            amounts[env].add_(gradient, alpha=gain)
+
+    def apply(self, values: NetworkValues, env: int, step_size: float, error: float, decay: float) -> None:
+        trace = [amounts[env] for amounts in self._amounts]
+        values.move(trace, step_size, error)
+        for amounts in trace:
+            amounts.mul_(decay)
+
+    def snapshot(self) -> dict[str, np.ndarray]:
+        return {f"amounts_{i}": amounts.cpu().numpy() for i, amounts in enumerate(self._amounts)}
+
+    def restore(self, saved: dict[str, np.ndarray]) -> None:
+        for i, amounts in enumerate(self._amounts):
+            amounts.copy_(th.as_tensor(saved[f"amounts_{i}"]))

@@ -1,0 +1,75 @@
+"""The tile-coding policy."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from sb3_fa.errors import check_count
+from sb3_fa.features.ranges import counts_per_dimension
+from sb3_fa.features.tiles import make_tiles
+from sb3_fa.policies.linear import FeaturePolicy
+
+_MOST_TILINGS = 2**16
+
+
+class TilePolicy(FeaturePolicy):
+    """Tile coding. One tiling is state aggregation.
+
+    :param n_tilings: how many shifted grids cover each group of dimensions.
+    :param n_tiles: tiles across the range of a dimension: one number, or one per dimension.
+    :param groups: lists of the dimensions that are tiled together. By default, all of them.
+    :param wrap: the dimensions whose range is a circle: their indices, or True or False for each.
+    :param hash_size: hash the tiles into this many features. By default only a table over 2**20 is hashed.
+    """
+
+    default_learning_rate = 0.2
+
+    def __init__(
+        self,
+        *args: Any,
+        n_tilings: int = 8,
+        n_tiles: int | Sequence[int] = 8,
+        groups: Sequence[Sequence[int]] | None = None,
+        wrap: bool | Sequence[bool] | Sequence[int] | None = None,
+        hash_size: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        size = self.layout.size
+        n_tilings = check_count("n_tilings", n_tilings)
+        groups = [range(size)] if groups is None else [_dimensions("groups", group, size) for group in groups]
+        if not groups or not all(groups):
+            raise ValueError("`groups` must hold one or more lists, each of one or more dimensions.")
+        if n_tilings * len(groups) > _MOST_TILINGS:
+            raise ValueError(f"`n_tilings` times the number of `groups` must be at most {_MOST_TILINGS:,}.")
+        wraps = _wraps(wrap, size)
+        self._make_ranges(discrete_margin=0.5)
+        for i in np.flatnonzero(wraps & ~np.isfinite(self.ranges.known).all(axis=0))[:1]:
+            raise ValueError(f"Dimension {i} is unbounded, so `wrap` needs its period from `low` and `high`.")
+        tiles, n_features = make_tiles(
+            self.ranges.scaling,
+            n_tilings,
+            counts_per_dimension("n_tiles", n_tiles, size),
+            groups,
+            wraps.tolist(),
+            None if hash_size is None else check_count("hash_size", hash_size),
+        )
+        self._build_sparse(tiles, n_features, n_active=len(tiles.origins))
+
+
+def _dimensions(name: str, indices: Any, size: int) -> list[int]:
+    if np.ndim(indices) != 1 or any(i not in range(size) for i in indices) or len(set(indices)) < len(indices):
+        raise ValueError(f"`{name}` takes lists of different dimensions from 0 to {size - 1}, not {indices!r}.")
+    return [int(i) for i in indices]
+
+
+def _wraps(wrap: Any, size: int) -> np.ndarray:
+    flags = np.asarray(False if wrap is None else wrap)
+    if flags.dtype != bool:
+        if flags.shape == (size,) and set(flags.tolist()) == {0, 1}:
+            raise ValueError(f"`wrap={wrap}` could be indices or flags. Give True or False for each dimension.")
+        return np.isin(np.arange(size), _dimensions("wrap", wrap, size))
+    if flags.shape not in ((), (size,)):
+        raise ValueError(f"`wrap` needs True or False for each of the {size} dimensions, not {wrap!r}.")
+    return np.broadcast_to(flags, size)

@@ -1,0 +1,115 @@
+"""One vector step of on-line learning: check it, learn from it, and choose the next actions."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sb3_fa.features.layout import LARGEST, first_invalid
+from sb3_fa.jit import jit_methods
+from sb3_fa.rng import uniform
+from sb3_fa.rules.actors import Situation, best_value, pick
+from sb3_fa.rules.updates import Limits
+from sb3_fa.rules.window import Window
+from sb3_fa.step import FINAL, NOW, RUNNING, STARTED, TERMINATED, Step
+
+#: The bootstrap: q̂ of the next action, its mean under the policy, or its maximum.
+SAMPLED, EXPECTED, MAXIMUM = range(3)
+#: What `observe` returns. A fault is `FAULT + 4 * env`. After FULL the step is done, but the window must grow.
+DONE, FULL = 0, -1
+BAD_REWARD, BAD_OBSERVATION, BAD_FINAL_OBSERVATION, DIVERGED = range(1, 5)
+#: Entries of `Learner.controls`.
+STEP_SIZE, EPSILON, WARMING_UP, LARGEST_REWARD = range(4)
+#: An error this many times the largest reward, or than 1, counts as divergence.
+_DIVERGENCE_RATIO = 1e12
+
+
+@jit_methods
+class Learner(NamedTuple):
+    values: Any
+    rule: Any
+    actor: Any
+    window: Window
+    bootstrap: int
+    #: Whether the update needs the next action. If not, that is chosen afterwards, from the new weights.
+    acts_first: bool
+    controls: np.ndarray
+    rng: np.ndarray
+    #: What `values` encodes: `Step.observations` itself, unless Python code computes the features.
+    inputs: np.ndarray
+    allowed: np.ndarray  # (2, n_envs, n_actions)
+    limits: np.ndarray  # of valid observations
+    seen: np.ndarray  # their extremes, kept while WARMING_UP
+    q: np.ndarray  # scratch
+    probabilities: np.ndarray
+
+    def observe(self, step: Step) -> int:
+        """Learn from `step` and write the next actions into it. A bad step changes no weight."""
+        for env in range(len(step.endings)):
+            fault = self.inspect(step, env)
+            if fault:
+                return fault + 4 * env
+        status = DONE
+        for env in range(len(step.endings)):
+            if not self.advance(step, env):
+                return DIVERGED + 4 * env
+            if self.window.is_full(env):
+                status = FULL
+        return status
+
+    def inspect(self, step: Step, env: int) -> int:
+        ending, size = step.endings[env], abs(step.rewards[env])
+        if not size <= LARGEST:
+            return BAD_REWARD
+        for view in range(1 if ending == RUNNING or ending == STARTED else 2):  # noqa: SIM109
+            observation = step.observations[view, env]
+            is_used = view == NOW or ending != TERMINATED
+            if first_invalid(observation, self.limits, is_used) >= 0:
+                return BAD_OBSERVATION + view
+            if self.controls[WARMING_UP]:
+                for i in range(len(observation)):
+                    self.seen[0, i] = min(self.seen[0, i], observation[i])
+                    self.seen[1, i] = max(self.seen[1, i], observation[i])
+        self.controls[LARGEST_REWARD] = max(self.controls[LARGEST_REWARD], size)
+        return DONE
+
+    def advance(self, step: Step, env: int) -> bool:
+        window, ending = self.window, step.endings[env]
+        if ending != STARTED:
+            window.rewards[env, window.place(env, window.lengths[env])] = step.rewards[env]
+            window.lengths[env] += 1
+            bootstrap, cuts = 0.0, False
+            if ending != TERMINATED:
+                view = NOW if ending == RUNNING else FINAL
+                self.look(step, view, env, True)
+                action = self.choose(step, env) if self.acts_first else 0
+                if self.bootstrap == SAMPLED:
+                    bootstrap = self.q[action]
+                elif self.bootstrap == MAXIMUM:
+                    bootstrap = best_value(self.q, self.allowed[view, env])
+                    cuts = self.q[action] < bootstrap
+                else:
+                    for other in range(len(self.q)):
+                        bootstrap += self.probabilities[other] * self.q[other]
+            limits = Limits(self.controls[STEP_SIZE], _DIVERGENCE_RATIO * self.controls[LARGEST_REWARD])
+            if self.controls[WARMING_UP]:
+                window.drop(env, window.lengths[env])
+            elif not self.rule.update(self.values, window, env, bootstrap, ending != RUNNING, cuts, limits):
+                return False
+        if ending != RUNNING or not self.acts_first:
+            self.look(step, NOW, env, ending != RUNNING)
+            self.choose(step, env)
+        return True
+
+    def look(self, step: Step, view: int, env: int, is_new: bool) -> None:
+        """Make the observation the window's current state, and work out its values and probabilities."""
+        x = self.window.codes[env, self.window.place(env, self.window.lengths[env])]
+        if is_new:
+            self.values.encode(self.inputs[view, env], x)
+        self.values.outputs(x, self.q)
+        observation, allowed = step.observations[view, env], self.allowed[view, env]
+        self.actor.weigh(Situation(view, env, observation, self.q, allowed, self.controls[EPSILON]), self.probabilities)
+
+    def choose(self, step: Step, env: int) -> int:
+        action = pick(self.probabilities, uniform(self.rng))
+        self.window.outputs[env, self.window.place(env, self.window.lengths[env])] = step.actions[env] = action
+        return action

@@ -1,0 +1,122 @@
+"""Eligibility traces, one per env. They hold z × step_scale, already decayed for the coming step."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sb3_fa.jit import jit_methods
+from sb3_fa.rules.values import DenseValues, SparseValues
+
+#: A sparse trace forgets an entry once it has decayed below this.
+NEGLIGIBLE = 1e-10
+_STEPS_BETWEEN_PRUNING = 32
+_ALMOST_SUBNORMAL = 1e-200
+
+
+@jit_methods
+class SparseTrace(NamedTuple):
+    """A list of the non-zero entries, so that a step costs what they cost, whatever the table's size.
+
+    `slots[address]` is the entry's place in the list. It counts only if the list agrees, so it is never cleared.
+    """
+
+    addresses: np.ndarray  # (n_envs, n_weights), of which only the first `sizes` are ever touched
+    amounts: np.ndarray
+    slots: np.ndarray
+    sizes: np.ndarray  # (n_envs,)
+    ages: np.ndarray
+
+    @classmethod
+    def zeros(cls, n_envs: int, n_weights: int) -> "SparseTrace":
+        table = (n_envs, n_weights)
+        sizes, ages = np.zeros((2, n_envs), dtype=np.int64)
+        return cls(np.zeros(table, np.uint32), np.zeros(table), np.zeros(table, np.uint32), sizes, ages)
+
+    def slot(self, env: int, address: int) -> int:
+        """The entry's place in the list, to which it is added if need be."""
+        slot, size = np.int64(self.slots[env, address]), self.sizes[env]
+        if slot < size and self.addresses[env, slot] == address:
+            return int(slot)
+        self.slots[env, address], self.addresses[env, size], self.amounts[env, size] = size, address, 0.0
+        self.sizes[env] = size + 1
+        return size
+
+    def overlap(self, values: SparseValues, env: int, x: np.ndarray, output: int) -> float:
+        """z · ∇estimate."""
+        total = 0.0
+        for i in range(len(x)):
+            total += self.amounts[env, self.slot(env, int(values.address(x[i], output)))]
+        return total
+
+    def erase(self, values: SparseValues, env: int, x: np.ndarray, output: int) -> None:
+        """z = 0 where ∇estimate is not 0."""
+        for i in range(len(x)):
+            self.amounts[env, self.slot(env, int(values.address(x[i], output)))] = 0.0
+
+    def mark(self, values: SparseValues, env: int, x: np.ndarray, output: int, gain: float) -> None:
+        """z += gain × ∇estimate."""
+        for i in range(len(x)):
+            self.amounts[env, self.slot(env, int(values.address(x[i], output)))] += gain * values.step_scale
+
+    def apply(self, values: SparseValues, env: int, step_size: float, error: float, decay: float) -> None:
+        """w += step_size × error × z, then z *= decay."""
+        addresses, amounts, change = self.addresses[env], self.amounts[env], step_size * error
+        for slot in range(self.sizes[env]):
+            amount = amounts[slot]
+            values.weights[addresses[slot]] += change * amount
+            amounts[slot] = amount * decay
+        self.ages[env] += 1
+        if decay == 0.0:
+            self.sizes[env] = self.ages[env] = 0
+        elif self.ages[env] % _STEPS_BETWEEN_PRUNING == 0:
+            kept = 0
+            for slot in range(self.sizes[env]):
+                if abs(amounts[slot]) > NEGLIGIBLE * values.step_scale:
+                    addresses[kept], amounts[kept] = addresses[slot], amounts[slot]
+                    self.slots[env, addresses[kept]] = kept
+                    kept += 1
+            self.sizes[env] = kept
+
+    def snapshot(self) -> dict[str, np.ndarray]:
+        longest = self.sizes.max()
+        lists = {"addresses": self.addresses[:, :longest], "amounts": self.amounts[:, :longest]}
+        return {**lists, "sizes": self.sizes, "ages": self.ages}
+
+    def restore(self, saved: dict[str, np.ndarray]) -> None:
+        self.sizes[:], self.ages[:] = saved["sizes"], saved["ages"]
+        for env, size in enumerate(self.sizes):
+            slots = np.arange(size)
+            self.addresses[env, slots] = saved["addresses"][env, slots]
+            self.amounts[env, slots] = saved["amounts"][env, slots]
+            self.slots[env, self.addresses[env, slots]] = slots
+
+
+@jit_methods
+class DenseTrace(NamedTuple):
+    """A full vector per env, with the methods of `SparseTrace`."""
+
+    amounts: np.ndarray  # (n_envs, n_weights)
+
+    def overlap(self, values: DenseValues, env: int, x: np.ndarray, output: int) -> float:
+        return values.project(self.amounts[env], x, output)
+
+    def erase(self, values: DenseValues, env: int, x: np.ndarray, output: int) -> None:
+        for i in range(len(values.step_scales)):
+            if x[output * values.feature_stride + i] != 0.0:
+                self.amounts[env, output * values.weight_stride + i] = 0.0
+
+    def mark(self, values: DenseValues, env: int, x: np.ndarray, output: int, gain: float) -> None:
+        values.add_gradient(self.amounts[env], x, output, gain)
+
+    def apply(self, values: DenseValues, env: int, step_size: float, error: float, decay: float) -> None:
+        amounts, change = self.amounts[env], step_size * error
+        for i in range(len(amounts)):
+            amount = amounts[i]
+            values.weights[i] += change * amount
+            amounts[i] = amount * decay if abs(amount) > _ALMOST_SUBNORMAL else 0.0
+
+    def snapshot(self) -> dict[str, np.ndarray]:
+        return {"amounts": self.amounts}
+
+    def restore(self, saved: dict[str, np.ndarray]) -> None:
+        self.amounts[:] = saved["amounts"]

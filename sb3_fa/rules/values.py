@@ -1,0 +1,116 @@
+"""Value functions, as the rules see them. A state value is an action value with one output."""
+
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from sb3_fa.jit import jit_helper, jit_methods
+
+
+class Values(Protocol):
+    """`x` is an observation's code: its active indices, its feature vector, or a network's input."""
+
+    def encode(self, observation: np.ndarray, x: np.ndarray) -> None:
+        """Write the observation's code into `x`."""
+
+    def outputs(self, x: np.ndarray, q: np.ndarray) -> None:
+        """Write every output into `q`."""
+
+    def estimate(self, x: np.ndarray, output: int) -> float:
+        """One output. A rule calls this before it uses that output's gradient."""
+
+    def nudge(self, x: np.ndarray, output: int, step_size: float, error: float) -> None:
+        """w += step_size × error × ∇estimate."""
+
+
+@jit_methods
+class SparseValues(NamedTuple):
+    """Linear in binary features, given by their active indices. An index that occurs twice counts twice."""
+
+    features: Any
+    weights: np.ndarray  # flat, with the outputs of a feature side by side
+    n_outputs: int
+    step_scale: float
+
+    def encode(self, observation: np.ndarray, x: np.ndarray) -> None:
+        self.features.encode(observation, x)
+
+    def address(self, feature: int, output: int) -> np.uint64:
+        # An unsigned index needs no check for counting from the end.
+        return np.uint64(feature * self.n_outputs + output)
+
+    def outputs(self, x: np.ndarray, q: np.ndarray) -> None:
+        for output in range(self.n_outputs):
+            q[output] = self.estimate(x, output)
+
+    def estimate(self, x: np.ndarray, output: int) -> float:
+        total = 0.0
+        for i in range(len(x)):
+            total += self.weights[self.address(x[i], output)]
+        return total
+
+    def nudge(self, x: np.ndarray, output: int, step_size: float, error: float) -> None:
+        change = step_size * self.step_scale * error
+        for i in range(len(x)):
+            self.weights[self.address(x[i], output)] += change
+
+
+@jit_helper
+def dot(left: np.ndarray, right: np.ndarray, n: int) -> float:
+    """The dot product of the first n entries. Four sums in a fixed order are fast, and round alike everywhere."""
+    a = b = c = d = 0.0
+    for block in range(n >> 2):
+        i = block << 2
+        a += left[i] * right[i]
+        b += left[i + 1] * right[i + 1]
+        c += left[i + 2] * right[i + 2]
+        d += left[i + 3] * right[i + 3]
+    for i in range(n & ~3, n):
+        a += left[i] * right[i]
+    return (a + b) + (c + d)
+
+
+@jit_methods
+class DenseValues(NamedTuple):
+    """Linear in a dense vector. Outputs differ in their block of weights, or else in their block of features."""
+
+    features: Any
+    weights: np.ndarray  # flat
+    n_outputs: int
+    step_scales: np.ndarray  # per feature
+    weight_stride: int
+    feature_stride: int
+
+    def encode(self, observation: np.ndarray, x: np.ndarray) -> None:
+        self.features.encode(observation, x)
+
+    def outputs(self, x: np.ndarray, q: np.ndarray) -> None:
+        for output in range(self.n_outputs):
+            q[output] = self.estimate(x, output)
+
+    def estimate(self, x: np.ndarray, output: int) -> float:
+        return self.project(self.weights, x, output)
+
+    def nudge(self, x: np.ndarray, output: int, step_size: float, error: float) -> None:
+        self.add_gradient(self.weights, x, output, step_size * error)
+
+    def project(self, vector: np.ndarray, x: np.ndarray, output: int) -> float:
+        """vector · ∇estimate, for a vector shaped like the weights."""
+        return dot(vector[output * self.weight_stride :], x[output * self.feature_stride :], len(self.step_scales))
+
+    def add_gradient(self, vector: np.ndarray, x: np.ndarray, output: int, amount: float) -> None:
+        """vector += amount × step_scales × ∇estimate."""
+        block, features = vector[output * self.weight_stride :], x[output * self.feature_stride :]
+        for i in range(len(self.step_scales)):
+            block[i] += amount * self.step_scales[i] * features[i]
+
+
+def evaluate_rows(values: Values, x: np.ndarray, inputs: np.ndarray, outputs: np.ndarray) -> None:
+    for row in range(len(inputs)):
+        values.encode(inputs[row], x)
+        values.outputs(x, outputs[row])
+
+
+def encode_rows(values: Values, inputs: np.ndarray, codes: np.ndarray) -> None:
+    for row in range(len(inputs)):
+        values.encode(inputs[row], codes[row])
