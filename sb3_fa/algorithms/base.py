@@ -97,10 +97,7 @@ class ValueAlgorithm(BaseAlgorithm):
     @staticmethod
     def _wrap_env(env: GymEnv | str, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
         if isinstance(env, str):
-            with warnings.catch_warnings():
-                # SB3 asks every env for pictures.
-                warnings.filterwarnings("ignore", ".*render_mode='rgb_array'")
-                made: Any = maybe_make_env(env, verbose)
+            made = _make_env(env, verbose)
             env = CompiledVecEnv(made) if is_compilable(made) else made
         if isinstance(env, gym.Env) and env.has_wrapper_attr("action_masks"):
             env = ReportFinalMask(env)
@@ -234,6 +231,15 @@ class ValueAlgorithm(BaseAlgorithm):
         model._set_state(state)
         model.set_random_seed(kwargs.get("seed"))
         return model
+
+
+def _make_env(env_id: str, verbose: int) -> Any:
+    """An env that can draw pictures, as in SB3. Not so LunarLander, which would pile up exhaust and run 7x slower."""
+    if env_id.startswith("LunarLander"):
+        return gym.make(env_id)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*render_mode='rgb_array'")
+        return maybe_make_env(env_id, verbose)
 
 
 def _plain(value: Any) -> Any:

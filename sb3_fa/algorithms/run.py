@@ -7,7 +7,7 @@ import numpy as np
 from sb3_fa.algorithms.interrupts import Interrupts
 from sb3_fa.algorithms.pacing import NEVER
 from sb3_fa.algorithms.steppers import Stepper, make_stepper
-from sb3_fa.rules.actors import GreedyActor, SuppliedActor
+from sb3_fa.rules.actors import FixedActor, GreedyActor, SuppliedOdds
 from sb3_fa.rules.learner import EPSILON, LARGEST_REWARD, MAXIMUM, SAMPLED, STEP_SIZE, WARMING_UP, Learner
 from sb3_fa.rules.updates import TRACE_KINDS, NStepRule, TraceRule
 from sb3_fa.rules.window import Window
@@ -72,7 +72,8 @@ class Run:
             rule = TraceRule(policy.new_trace(n_envs), kind, method.gamma, method.trace_decay, np.zeros(n_envs))
         actor: Any = GreedyActor()
         if model._target is not None:
-            actor = model._target.compiled_actor() or SuppliedActor(np.zeros(per_action))
+            odds = model._target.compiled_odds() or SuppliedOdds(np.zeros(per_action))
+            actor = FixedActor(odds, np.zeros(policy.n_outputs))
         return Learner(
             policy.new_values(),
             rule,
@@ -87,7 +88,6 @@ class Run:
             limits=policy.layout.limits,
             seen=policy.ranges.seen if policy.is_linear else np.zeros((2, 0)),
             q=np.zeros(policy.n_outputs),
-            probabilities=np.zeros(policy.n_outputs),
         )
 
     def _check_indices(self, window: Window) -> None:

@@ -16,7 +16,7 @@ from sb3_fa.errors import DivergenceError
 from sb3_fa.features.layout import first_invalid_row
 from sb3_fa.jit import specialise
 from sb3_fa.policies.base import write_masks
-from sb3_fa.rules.actors import SuppliedActor
+from sb3_fa.rules.actors import SuppliedOdds
 from sb3_fa.rules.learner import BAD_OBSERVATION, BAD_REWARD, DIVERGED, FULL, STEP_SIZE, Learner
 from sb3_fa.step import FINAL, NOW, RUNNING, STARTED, TERMINATED, TRUNCATED, Step
 
@@ -69,10 +69,14 @@ class Stepper(ABC):
         return ValueError(f"The observation at {where}, is invalid: {self.layout.describe_invalid(row)}.")
 
 
+def _is_supplied(learner: Learner) -> bool:
+    return isinstance(getattr(learner.actor, "odds", None), SuppliedOdds)
+
+
 def make_stepper(model: Any, learner: Learner, step: Step) -> Stepper:
     """The fastest way that suits the model and its env."""
     policy = model.policy
-    is_all_compiled = policy.is_linear and policy.make_inputs is None and not isinstance(learner.actor, SuppliedActor)
+    is_all_compiled = policy.is_linear and policy.make_inputs is None and not _is_supplied(learner)
     if is_all_compiled and type(model.env) is CompiledVecEnv:
         return CompiledStepper(model, learner, step)
     return VecEnvStepper(model, learner, step)
@@ -117,7 +121,7 @@ class VecEnvStepper(Stepper):
         super().__init__(model, learner, step)
         self.env: VecEnv = model.env
         self._is_masked = self.env.has_attr("action_masks")
-        self._is_supplied = isinstance(learner.actor, SuppliedActor)
+        self._is_supplied = _is_supplied(learner)
         self._needs_python = self._is_masked or self._is_supplied or model.policy.make_inputs is not None
         self._bind()
 
@@ -188,4 +192,4 @@ class VecEnvStepper(Stepper):
             self.learner.inputs[view, envs] = policy.make_inputs(rows)
         if self._is_supplied:
             masks = self.learner.allowed[view, envs] if self._is_masked else None
-            self.learner.actor.supplied[view, envs] = self.model._target.probabilities(rows, masks)
+            self.learner.actor.odds.supplied[view, envs] = self.model._target.probabilities(rows, masks)

@@ -40,11 +40,13 @@ class MountainCar(NamedTuple):
     def step(self, state: np.ndarray, action: int, rng: np.ndarray) -> tuple[float, bool]:
         push = (action - 1) * self.force - self.gravity * math.cos(3 * state[0])
         speed = _clipped(state[1] + push, self.max_speed)
-        x = min(state[0] + speed, self.max_position)
-        if x <= self.min_position:
-            x, speed = self.min_position, max(speed, 0.0)
-        state[0], state[1] = x, speed
-        return -1.0, x >= self.goal_position and speed >= self.goal_velocity
+        x = state[0] + speed
+        if self.min_position < x < min(self.goal_position, self.max_position):
+            state[0], state[1] = x, speed
+            return -1.0, False
+        state[0] = min(max(x, self.min_position), self.max_position)
+        state[1] = max(speed, 0.0) if x <= self.min_position else speed
+        return -1.0, state[0] >= self.goal_position and state[1] >= self.goal_velocity
 
     def observe(self, state: np.ndarray, observation: np.ndarray) -> None:
         observation[0], observation[1] = state[0], state[1]

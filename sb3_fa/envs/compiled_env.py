@@ -61,6 +61,6 @@ class CompiledEnv(gym.Env):
         return self._observation(), float(reward), bool(terminated), False, {}
 
     def _observation(self) -> Any:
-        row = np.zeros(self._layout.size)
+        row = np.zeros(self._layout.size, self.observation_space.dtype)
         self.dynamics.observe(self.state, row)
         return self._layout.unflatten(row)

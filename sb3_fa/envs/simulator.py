@@ -13,8 +13,8 @@ class Simulator(NamedTuple):
     dynamics: Any
     first_action: int
     step_limit: int
-    #: Whether observations are rounded to float32, as the VecEnv hands them out.
-    is_single: bool
+    #: Scratch of the observation space's dtype, so that a learner sees the numbers that the VecEnv hands out.
+    observation: np.ndarray
     states: np.ndarray  # (n_envs, state size)
     rngs: np.ndarray  # (n_envs, 4)
     last_actions: np.ndarray  # (n_envs,)
@@ -44,10 +44,9 @@ class Simulator(NamedTuple):
             step.rewards[env], step.endings[env] = np.float32(reward), ending
 
     def show(self, env: int, observation: np.ndarray) -> None:
-        self.dynamics.observe(self.states[env], observation)
-        if self.is_single:
-            for i in range(len(observation)):
-                observation[i] = np.float32(observation[i])
+        self.dynamics.observe(self.states[env], self.observation)
+        for i in range(len(observation)):
+            observation[i] = self.observation[i]
 
 
 def advance(simulator: Simulator, step: Step, restarts: bool) -> None:

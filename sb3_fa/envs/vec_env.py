@@ -94,7 +94,7 @@ class CompiledVecEnv(VecEnv):
             dynamics,
             first_action=int(self._template.action_space.start),
             step_limit=(self.spec and self.spec.max_episode_steps) or _NO_LIMIT,
-            is_single=template.observation_space.dtype == np.float32,
+            observation=np.zeros(self._layout.size, template.observation_space.dtype),
             states=np.zeros((n_envs, state_size)),
             rngs=np.array([rng_state(None) for _ in range(n_envs)]),
             last_actions=np.zeros(n_envs, dtype=np.int64),

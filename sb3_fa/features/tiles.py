@@ -12,6 +12,8 @@ from sb3_fa.jit import jit_methods
 LARGEST_EXACT_TABLE = 2**20
 # Columns of `Tiles.axes`.
 _DIMENSION, _N_TILES, _STRIDE, _WRAPS, _FIRST_TILING = range(5)
+# Keeps a value that lies on a boundary from being rounded into the tile below.
+_NUDGE = 1e-9
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _HALF = np.uint64(32)
 
@@ -33,13 +35,14 @@ class Tiles(NamedTuple):
         for axis in range(len(self.axes)):
             dimension, n_tiles = np.uint64(self.axes[axis, _DIMENSION]), self.axes[axis, _N_TILES]
             stride, wraps = self.axes[axis, _STRIDE], self.axes[axis, _WRAPS]
-            position = (observation[dimension] - self.scaling[0, dimension]) / self.scaling[1, dimension]
+            shifted = observation[dimension] - self.scaling[0, dimension]
+            position = shifted * (n_tiles / self.scaling[1, dimension]) + _NUDGE
             if wraps:
-                position -= np.floor(position)
+                position %= n_tiles
             # This form also catches the NaN that an overflow leaves.
-            position = min(position, 1.0) * n_tiles if position > 0.0 else 0.0
-            tile = min(int(position), n_tiles - 1)
-            to_next_tile = max(n_tilings - int((position - tile) * n_tilings), 1)
+            position = min(position, n_tiles - 0.5 / n_tilings) if position > 0.0 else 0.0
+            tile = int(position)
+            to_next_tile = (tile + 1) * n_tilings - int(position * n_tilings)
             here = tile * stride
             beyond = 0 if wraps and tile == n_tiles - 1 else here + stride
             first = np.uint64(self.axes[axis, _FIRST_TILING])

@@ -13,7 +13,7 @@ from stable_baselines3.common.utils import get_device
 
 from sb3_fa.features.layout import Layout
 from sb3_fa.files import atomic_write, check_format
-from sb3_fa.rules.actors import draw_greedily, weigh_rows
+from sb3_fa.rules.actors import act_on_rows, weigh_rows
 from sb3_fa.rules.values import Values
 
 POLICY_FORMAT = 1
@@ -72,7 +72,7 @@ class ValuePolicy(BasePolicy):
     def action_probabilities(self, rows: np.ndarray, deterministic: bool, action_masks: Any = None) -> np.ndarray:
         """The distribution that `predict` draws from."""
         q = self.evaluate(rows)
-        weigh_rows(q, self._allowed(q, action_masks), bool(deterministic), float(self.exploration_rate), q)
+        weigh_rows(q, self._allowed(q, action_masks), bool(deterministic), float(self.exploration_rate))
         return q
 
     def predict(
@@ -94,7 +94,7 @@ class ValuePolicy(BasePolicy):
         else:
             actions = np.empty(len(q), dtype=np.int64)
             draws = self.rng.random(len(q))
-            draw_greedily(q, self._allowed(q, action_masks), float(self.exploration_rate), draws, actions)
+            act_on_rows(q, self._allowed(q, action_masks), float(self.exploration_rate), draws, actions)
         if self.first_action:
             actions += self.first_action
         return (actions if is_batch else actions[0]), state

@@ -14,7 +14,7 @@ from stable_baselines3.common.policies import BasePolicy
 from sb3_fa.features.layout import Layout
 from sb3_fa.policies.base import ValuePolicy, pack_policy, unpack_policy
 from sb3_fa.policies.linear import FeaturePolicy
-from sb3_fa.rules.actors import LinearActor, TableActor
+from sb3_fa.rules.actors import LinearOdds, TableOdds
 
 
 class FixedPolicy(ABC):
@@ -31,8 +31,8 @@ class FixedPolicy(ABC):
     def portable(self) -> Any:
         """What a checkpoint keeps, for `fixed_policy` to take back."""
 
-    def compiled_actor(self) -> Any:
-        """The actor for compiled code, if there is one."""
+    def compiled_odds(self) -> Any:
+        """Its probabilities for compiled code, if that is possible."""
         return None
 
     def _one_hot(self, actions: Any) -> np.ndarray:
@@ -75,17 +75,17 @@ class _Table(FixedPolicy):
         strides = np.zeros(layout.size)
         if self._given.ndim > 1:
             strides[:] = [math.prod(counts[i + 1 :]) for i in range(layout.size)]
-        self._actor = TableActor(np.ascontiguousarray(table / sums), np.where(layout.discrete, layout.low, 0), strides)
+        self._odds = TableOdds(np.ascontiguousarray(table / sums), np.where(layout.discrete, layout.low, 0), strides)
 
     def probabilities(self, rows: np.ndarray, action_masks: Any = None) -> np.ndarray:
-        table, low, strides = self._actor
+        table, low, strides = self._odds
         return table[((rows - low) @ strides).astype(np.int64)]
 
     def portable(self) -> Any:
         return self._given.tolist()
 
-    def compiled_actor(self) -> TableActor:
-        return self._actor
+    def compiled_odds(self) -> TableOdds:
+        return self._odds
 
 
 class _Function(FixedPolicy):
@@ -141,12 +141,11 @@ class _Agent(FixedPolicy):
         rate = self._exploration_rate
         return {"class": type(self._policy), "arguments": arguments, "weights": weights, "exploration_rate": rate}
 
-    def compiled_actor(self) -> LinearActor | None:
+    def compiled_odds(self) -> LinearOdds | None:
         policy = self._policy
         if not (isinstance(policy, FeaturePolicy) and policy.make_inputs is None and self._reads_our_rows):
             return None
-        q = np.empty(policy.n_outputs)
-        return LinearActor(policy.new_values(), policy.code.copy(), q, self._deterministic, self._exploration_rate)
+        return LinearOdds(policy.new_values(), policy.code.copy(), self._deterministic, self._exploration_rate)
 
 
 def _shapes(layout: Layout) -> dict[Any, Any]:

@@ -1,69 +1,10 @@
-"""Policies as the learner sees them: `weigh` writes the probability of each action."""
+"""Policies as the learner sees them. An actor can `act`, given a uniform draw, and `expect` an action value."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from sb3_fa.jit import jit_helper, jit_leaf, jit_methods
-
-
-@jit_helper
-def best_value(q: np.ndarray, allowed: np.ndarray) -> float:
-    best = -np.inf
-    for action in range(len(q)):
-        best = max(best, q[action] if allowed[action] else -np.inf)
-    return best
-
-
-@jit_helper
-def weigh_greedily(q: np.ndarray, allowed: np.ndarray, epsilon: float, probabilities: np.ndarray) -> None:
-    """ε-greedy among the allowed actions, with the greedy share split evenly between ties."""
-    best = best_value(q, allowed)
-    n_allowed = n_best = 0
-    for action in range(len(q)):
-        n_allowed += allowed[action]
-        n_best += allowed[action] & (q[action] == best)
-    exploring, greedy = epsilon / n_allowed, (1.0 - epsilon) / max(n_best, 1)
-    for action in range(len(q)):
-        probabilities[action] = allowed[action] * (exploring + greedy * (q[action] == best))
-
-
-@jit_helper
-def pick(probabilities: np.ndarray, draw: float) -> int:
-    """The action that a uniform draw selects. Rounding never selects an impossible one."""
-    picked = 0
-    for action in range(len(probabilities)):
-        if (draw >= 0.0) & (probabilities[action] > 0.0):
-            picked = action
-        draw -= probabilities[action]
-    return picked
-
-
-@jit_helper
-def weigh_as_predict(
-    q: np.ndarray, allowed: np.ndarray, deterministic: bool, epsilon: float, probabilities: np.ndarray
-) -> None:
-    """All on the first best action if `deterministic`, else ε-greedy."""
-    weigh_greedily(q, allowed, 0.0 if deterministic else epsilon, probabilities)
-    if deterministic:
-        first_best = pick(probabilities, 0.0)
-        for action in range(len(probabilities)):
-            probabilities[action] = action == first_best
-
-
-@jit_leaf
-def weigh_rows(q: np.ndarray, allowed: np.ndarray, deterministic: bool, epsilon: float, out: np.ndarray) -> None:
-    """`weigh_as_predict` for each row."""
-    for row in range(len(q)):
-        weigh_as_predict(q[row], allowed[row], deterministic, epsilon, out[row])
-
-
-@jit_leaf
-def draw_greedily(q: np.ndarray, allowed: np.ndarray, epsilon: float, draws: np.ndarray, actions: np.ndarray) -> None:
-    """An ε-greedy action for each row. `q` is overwritten."""
-    for row in range(len(q)):
-        weigh_greedily(q[row], allowed[row], epsilon, q[row])
-        actions[row] = pick(q[row], draws[row])
 
 
 class Situation(NamedTuple):
@@ -77,18 +18,105 @@ class Situation(NamedTuple):
     epsilon: float
 
 
+@jit_helper
+def best_value(q: np.ndarray, allowed: np.ndarray) -> float:
+    best = -np.inf
+    for action in range(len(q)):
+        if allowed[action] and q[action] > best:
+            best = q[action]
+    return best
+
+
+@jit_helper
+def act_greedily(q: np.ndarray, allowed: np.ndarray, epsilon: float, draw: float) -> int:
+    """ε-greedy among the allowed actions, with ties broken at random. One draw serves both choices."""
+    explores = draw < epsilon
+    best, picked, n_ties = -np.inf, 0, 0
+    for action in range(len(q)):
+        score = 0.0 if explores else q[action]
+        if allowed[action] and score >= best:
+            best, picked, n_ties = score, action, 1 if score > best else n_ties + 1
+    if n_ties > 1:
+        rank = int(n_ties * (draw / epsilon if explores else (draw - epsilon) / (1.0 - epsilon)))
+        for action in range(picked):
+            if allowed[action] and (explores or q[action] == best):
+                if rank == 0:
+                    return action
+                rank -= 1
+    return picked
+
+
+@jit_helper
+def weigh_greedily(q: np.ndarray, allowed: np.ndarray, deterministic: bool, epsilon: float, out: np.ndarray) -> None:
+    """The probabilities of `act_greedily`, or of the first best action if `deterministic`. `out` may be `q`."""
+    best, first_best = best_value(q, allowed), act_greedily(q, allowed, 0.0, 0.0)
+    n_allowed = n_best = 0
+    for action in range(len(q)):
+        n_allowed += allowed[action]
+        n_best += allowed[action] and q[action] == best
+    for action in range(len(q)):
+        share = epsilon / n_allowed + (1.0 - epsilon) * (q[action] == best) / max(n_best, 1)
+        out[action] = float(action == first_best) if deterministic else allowed[action] * share
+
+
+@jit_leaf
+def act_on_rows(q: np.ndarray, allowed: np.ndarray, epsilon: float, draws: np.ndarray, actions: np.ndarray) -> None:
+    for row in range(len(q)):
+        actions[row] = act_greedily(q[row], allowed[row], epsilon, draws[row])
+
+
+@jit_leaf
+def weigh_rows(q: np.ndarray, allowed: np.ndarray, deterministic: bool, epsilon: float) -> None:
+    """Replace the values by their probabilities."""
+    for row in range(len(q)):
+        weigh_greedily(q[row], allowed[row], deterministic, epsilon, q[row])
+
+
 @jit_methods
 class GreedyActor(NamedTuple):
     """ε-greedy on the values being learnt."""
 
     unused: bool = False  # Numba has no empty NamedTuple
 
-    def weigh(self, situation: Situation, probabilities: np.ndarray) -> None:
-        weigh_greedily(situation.q, situation.allowed, situation.epsilon, probabilities)
+    def act(self, situation: Situation, draw: float) -> int:
+        return act_greedily(situation.q, situation.allowed, situation.epsilon, draw)
+
+    def expect(self, situation: Situation) -> float:
+        total, n_allowed = 0.0, 0
+        for action in range(len(situation.q)):
+            if situation.allowed[action]:
+                total, n_allowed = total + situation.q[action], n_allowed + 1
+        best = best_value(situation.q, situation.allowed)
+        return best + situation.epsilon * (total / n_allowed - best)
 
 
 @jit_methods
-class TableActor(NamedTuple):
+class FixedActor(NamedTuple):
+    """Follows given odds: anything that can `weigh` the actions in a situation."""
+
+    odds: Any
+    probabilities: np.ndarray  # scratch
+
+    def act(self, situation: Situation, draw: float) -> int:
+        self.odds.weigh(situation, self.probabilities)
+        picked = 0
+        for action in range(len(self.probabilities)):
+            # Rounding must never select an impossible action.
+            if (draw >= 0.0) & (self.probabilities[action] > 0.0):
+                picked = action
+            draw -= self.probabilities[action]
+        return picked
+
+    def expect(self, situation: Situation) -> float:
+        self.odds.weigh(situation, self.probabilities)
+        total = 0.0
+        for action in range(len(self.probabilities)):
+            total += self.probabilities[action] * situation.q[action]
+        return total
+
+
+@jit_methods
+class TableOdds(NamedTuple):
     """A row of probabilities per discrete state, or one row for all when the strides are 0."""
 
     table: np.ndarray
@@ -98,30 +126,28 @@ class TableActor(NamedTuple):
     def weigh(self, situation: Situation, probabilities: np.ndarray) -> None:
         state = 0.0
         for dimension in range(len(self.strides)):
-            if self.strides[dimension]:
-                state += (situation.observation[dimension] - self.low[dimension]) * self.strides[dimension]
+            state += (situation.observation[dimension] - self.low[dimension]) * self.strides[dimension]
         for action in range(len(probabilities)):
             probabilities[action] = self.table[int(state), action]
 
 
 @jit_methods
-class LinearActor(NamedTuple):
+class LinearOdds(NamedTuple):
     """Another linear agent, acting as its `predict` does."""
 
     values: Any
     x: np.ndarray  # scratch
-    q: np.ndarray
     deterministic: bool
     epsilon: float
 
     def weigh(self, situation: Situation, probabilities: np.ndarray) -> None:
         self.values.encode(situation.observation, self.x)
-        self.values.outputs(self.x, self.q)
-        weigh_as_predict(self.q, situation.allowed, self.deterministic, self.epsilon, probabilities)
+        self.values.outputs(self.x, probabilities)
+        weigh_greedily(probabilities, situation.allowed, self.deterministic, self.epsilon, probabilities)
 
 
 @jit_methods
-class SuppliedActor(NamedTuple):
+class SuppliedOdds(NamedTuple):
     """Probabilities that Python code fills in before each step."""
 
     supplied: np.ndarray  # (2, n_envs, n_actions), like `Step.observations`

@@ -7,10 +7,10 @@ import numpy as np
 from sb3_fa.features.layout import LARGEST, first_invalid
 from sb3_fa.jit import jit_methods
 from sb3_fa.rng import uniform
-from sb3_fa.rules.actors import Situation, best_value, pick
+from sb3_fa.rules.actors import Situation, best_value
 from sb3_fa.rules.updates import Limits
 from sb3_fa.rules.window import Window
-from sb3_fa.step import FINAL, NOW, RUNNING, STARTED, TERMINATED, Step
+from sb3_fa.step import FINAL, NOW, RUNNING, STARTED, TERMINATED, TRUNCATED, Step
 
 #: The bootstrap: q̂ of the next action, its mean under the policy, or its maximum.
 SAMPLED, EXPECTED, MAXIMUM = range(3)
@@ -40,7 +40,6 @@ class Learner(NamedTuple):
     limits: np.ndarray  # of valid observations
     seen: np.ndarray  # their extremes, kept while WARMING_UP
     q: np.ndarray  # scratch
-    probabilities: np.ndarray
 
     def observe(self, step: Step) -> int:
         """Learn from `step` and write the next actions into it. A bad step changes no weight."""
@@ -60,17 +59,21 @@ class Learner(NamedTuple):
         ending, size = step.endings[env], abs(step.rewards[env])
         if not size <= LARGEST:
             return BAD_REWARD
-        for view in range(1 if ending == RUNNING or ending == STARTED else 2):  # noqa: SIM109
-            observation = step.observations[view, env]
-            is_used = view == NOW or ending != TERMINATED
-            if first_invalid(observation, self.limits, is_used) >= 0:
-                return BAD_OBSERVATION + view
-            if self.controls[WARMING_UP]:
-                for i in range(len(observation)):
-                    self.seen[0, i] = min(self.seen[0, i], observation[i])
-                    self.seen[1, i] = max(self.seen[1, i], observation[i])
         self.controls[LARGEST_REWARD] = max(self.controls[LARGEST_REWARD], size)
+        if not self.admits(step.observations[NOW, env], True):
+            return BAD_OBSERVATION
+        if TERMINATED <= ending <= TRUNCATED and not self.admits(step.observations[FINAL, env], ending == TRUNCATED):
+            return BAD_FINAL_OBSERVATION
         return DONE
+
+    def admits(self, observation: np.ndarray, is_used: bool) -> bool:
+        if first_invalid(observation, self.limits, is_used) >= 0:
+            return False
+        if self.controls[WARMING_UP]:
+            for i in range(len(observation)):
+                self.seen[0, i] = min(self.seen[0, i], observation[i])
+                self.seen[1, i] = max(self.seen[1, i], observation[i])
+        return True
 
     def advance(self, step: Step, env: int) -> bool:
         window, ending = self.window, step.endings[env]
@@ -80,36 +83,34 @@ class Learner(NamedTuple):
             bootstrap, cuts = 0.0, False
             if ending != TERMINATED:
                 view = NOW if ending == RUNNING else FINAL
-                self.look(step, view, env, True)
-                action = self.choose(step, env) if self.acts_first else 0
+                situation = self.look(step, view, env, True)
+                action = self.choose(step, situation) if self.acts_first else 0
                 if self.bootstrap == SAMPLED:
                     bootstrap = self.q[action]
                 elif self.bootstrap == MAXIMUM:
                     bootstrap = best_value(self.q, self.allowed[view, env])
                     cuts = self.q[action] < bootstrap
                 else:
-                    for other in range(len(self.q)):
-                        bootstrap += self.probabilities[other] * self.q[other]
+                    bootstrap = self.actor.expect(situation)
             limits = Limits(self.controls[STEP_SIZE], _DIVERGENCE_RATIO * self.controls[LARGEST_REWARD])
             if self.controls[WARMING_UP]:
                 window.drop(env, window.lengths[env])
             elif not self.rule.update(self.values, window, env, bootstrap, ending != RUNNING, cuts, limits):
                 return False
         if ending != RUNNING or not self.acts_first:
-            self.look(step, NOW, env, ending != RUNNING)
-            self.choose(step, env)
+            self.choose(step, self.look(step, NOW, env, ending != RUNNING))
         return True
 
-    def look(self, step: Step, view: int, env: int, is_new: bool) -> None:
-        """Make the observation the window's current state, and work out its values and probabilities."""
+    def look(self, step: Step, view: int, env: int, is_new: bool) -> Situation:
+        """Make the observation the window's current state, and work out its values."""
         x = self.window.codes[env, self.window.place(env, self.window.lengths[env])]
         if is_new:
             self.values.encode(self.inputs[view, env], x)
         self.values.outputs(x, self.q)
         observation, allowed = step.observations[view, env], self.allowed[view, env]
-        self.actor.weigh(Situation(view, env, observation, self.q, allowed, self.controls[EPSILON]), self.probabilities)
+        return Situation(view, env, observation, self.q, allowed, self.controls[EPSILON])
 
-    def choose(self, step: Step, env: int) -> int:
-        action = pick(self.probabilities, uniform(self.rng))
+    def choose(self, step: Step, situation: Situation) -> int:
+        env, action = situation.env, self.actor.act(situation, uniform(self.rng))
         self.window.outputs[env, self.window.place(env, self.window.lengths[env])] = step.actions[env] = action
         return action

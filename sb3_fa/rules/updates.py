@@ -40,26 +40,36 @@ class NStepRule(NamedTuple):
     def update(
         self, values: Values, window: Window, env: int, bootstrap: float, ends: bool, _cuts: bool, limits: Limits
     ) -> bool:
-        length = window.lengths[env]
-        n_due = length if ends else int(length >= self.n_steps)
-        if n_due == 0:
-            return True
-        # One backward pass replaces the reward of each step that is due by its return.
-        baseline, total = self.average_reward[0], bootstrap
+        length, total = window.lengths[env], bootstrap
+        if not ends:
+            if length < self.n_steps:
+                return True
+            while length > 0:
+                length -= 1
+                total = self.discount(window.rewards[env, window.place(env, length)], total)
+            return self.correct_oldest(values, window, env, total, limits)
+        # One backward pass replaces each reward by its return. The updates then go in time order.
         for age in range(length - 1, -1, -1):
             place = window.place(env, age)
-            total = window.rewards[env, place] - baseline + self.gamma * total
-            if age < n_due:
-                window.rewards[env, place] = total
-        for age in range(n_due):
-            place = window.place(env, age)
-            x, output = window.codes[env, place], window.outputs[env, place]
-            error = window.rewards[env, place] - values.estimate(x, output)
-            if not abs(error) <= limits.largest_error:
+            total = window.rewards[env, place] = self.discount(window.rewards[env, place], total)
+        for _ in range(length):
+            if not self.correct_oldest(values, window, env, window.rewards[env, window.place(env, 0)], limits):
                 return False
-            values.nudge(x, output, limits.step_size, error)
+        return True
+
+    def discount(self, reward: float, rest: float) -> float:
+        return reward - self.average_reward[0] + self.gamma * rest
+
+    def correct_oldest(self, values: Values, window: Window, env: int, target: float, limits: Limits) -> bool:
+        place = window.place(env, 0)
+        x, output = window.codes[env, place], window.outputs[env, place]
+        error = target - values.estimate(x, output)
+        if not abs(error) <= limits.largest_error:
+            return False
+        values.nudge(x, output, limits.step_size, error)
+        if self.average_reward_rate:
             self.average_reward[0] += self.average_reward_rate * error
-        window.drop(env, n_due)
+        window.drop(env, 1)
         return True
 
     def snapshot(self) -> dict[str, np.ndarray]:

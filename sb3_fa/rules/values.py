@@ -40,8 +40,18 @@ class SparseValues(NamedTuple):
         return np.uint64(feature * self.n_outputs + output)
 
     def outputs(self, x: np.ndarray, q: np.ndarray) -> None:
-        for output in range(self.n_outputs):
-            q[output] = self.estimate(x, output)
+        # Four outputs a pass, each summed in the order of `estimate`. Spare lanes repeat the last output.
+        first, last = 0, self.n_outputs - 1
+        while first <= last:
+            second, third, fourth = min(first + 1, last), min(first + 2, last), min(first + 3, last)
+            a = b = c = d = 0.0
+            for i in range(len(x)):
+                a += self.weights[self.address(x[i], first)]
+                b += self.weights[self.address(x[i], second)]
+                c += self.weights[self.address(x[i], third)]
+                d += self.weights[self.address(x[i], fourth)]
+            q[np.uint64(first)], q[np.uint64(second)], q[np.uint64(third)], q[np.uint64(fourth)] = a, b, c, d
+            first += 4
 
     def estimate(self, x: np.ndarray, output: int) -> float:
         total = 0.0
