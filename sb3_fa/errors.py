@@ -25,7 +25,7 @@ def check_count(name: str, value: Any, low: int = 1) -> int:
     """`value` as an int, if it is a whole number (1e6 is one) of at least `low`."""
     if not (isinstance(value, numbers.Real) and float(value).is_integer() and float(value) >= low):
         raise ValueError(f"`{name}` must be a whole number of at least {low}, not {value!r}.")
-    return math.floor(value)
+    return int(value)  # type: ignore[call-overload]
 
 
 def check_flag(name: str, value: Any) -> bool:

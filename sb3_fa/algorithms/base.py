@@ -227,7 +227,7 @@ class ValueAlgorithm(BaseAlgorithm):
             kwargs["policy_kwargs"] = _plain(kwargs["policy_kwargs"])
         algorithm = next(base.__name__ for base in cls.__mro__ if base.__module__.startswith(f"{__package__}."))
         with open_checkpoint(path, algorithm) as (file, state):
-            model = super().load(file, env, device, custom_objects, print_system_info, force_reset, **kwargs)  # type: ignore[arg-type]
+            model = super().load(file, env, device, custom_objects, print_system_info, force_reset, **kwargs)
         model._set_state(state)
         model.set_random_seed(kwargs.get("seed"))
         return model

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from stable_baselines3.common.save_util import open_path
 
 from sb3_fa.files import check_format
 
@@ -28,9 +27,11 @@ def append_state(file: Any, algorithms: list[str], state: dict[str, np.ndarray])
 @contextlib.contextmanager
 def open_checkpoint(source: Any, algorithm: str) -> Iterator[tuple[Any, dict[str, np.ndarray]]]:
     """The open file and the learner's state, once the header shows that `algorithm` can load it."""
-    is_path = isinstance(source, str | os.PathLike)
     with contextlib.ExitStack() as stack:
-        file = stack.enter_context(open_path(os.fspath(source), "r", suffix="zip")) if is_path else source
+        file = source
+        if isinstance(source, str | os.PathLike):
+            has_suffix = os.path.isfile(source) or os.fspath(source).endswith(".zip")
+            file = stack.enter_context(open(source if has_suffix else f"{os.fspath(source)}.zip", "rb"))
         try:
             with zipfile.ZipFile(file) as archive:
                 _check_header(source, archive, algorithm)
@@ -41,6 +42,9 @@ def open_checkpoint(source: Any, algorithm: str) -> Iterator[tuple[Any, dict[str
 
 
 def _check_header(source: Any, archive: zipfile.ZipFile, algorithm: str) -> None:
+    if "data" not in archive.namelist():
+        # In a file that is cut short, `zipfile` finds one of the archives nested in it.
+        raise zipfile.BadZipFile("its index is missing")
     if _HEADER not in archive.namelist():
         raise ValueError(f"{source} was saved by another library's algorithm, such as SB3's, and not by {algorithm}.")
     header = json.loads(archive.read(_HEADER))

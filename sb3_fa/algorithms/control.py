@@ -22,7 +22,7 @@ class ControlAlgorithm(OnlineAlgorithm):
         self,
         *args: Any,
         exploration_initial_eps: float = 1.0,
-        exploration_final_eps: float = 0.0,
+        exploration_final_eps: float = 0.1,
         exploration_fraction: float = 0.1,
         exploration_steps: int | None = None,
         **kwargs: Any,

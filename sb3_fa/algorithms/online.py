@@ -40,7 +40,7 @@ class OnlineAlgorithm(ValueAlgorithm):
         """ε, and whether it stays at that from now on."""
         return 0.0, True
 
-    def learn(  # type: ignore[override]
+    def learn(
         self: Model,
         total_timesteps: int,
         callback: MaybeCallback = None,

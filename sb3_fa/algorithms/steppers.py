@@ -184,12 +184,12 @@ class VecEnvStepper(Stepper):
         except ValueError as error:
             raise ValueError(f"At timestep {self.model.num_timesteps}: {error}") from error
 
-    def _supply(self, view: int, envs: Any) -> None:
-        rows, policy = self.step.observations[view, envs], self.model.policy
+    def _supply(self, moment: int, envs: Any) -> None:
+        rows, policy = self.step.observations[moment, envs], self.model.policy
         if first_invalid_row(rows, self.layout.limits) >= 0:
             return  # the learner reports it
         if policy.make_inputs is not None:
-            self.learner.inputs[view, envs] = policy.make_inputs(rows)
+            self.learner.inputs[moment, envs] = policy.make_inputs(rows)
         if self._is_supplied:
-            masks = self.learner.allowed[view, envs] if self._is_masked else None
-            self.learner.actor.odds.supplied[view, envs] = self.model._target.probabilities(rows, masks)
+            masks = self.learner.allowed[moment, envs] if self._is_masked else None
+            self.learner.actor.odds.supplied[moment, envs] = self.model._target.probabilities(rows, masks)

@@ -47,7 +47,7 @@ def make_compiled_vec_env(
     monitor_dir: str | os.PathLike | None = None,
     env_kwargs: dict[str, Any] | None = None,
 ) -> "CompiledVecEnv":
-    """The compiled counterpart of SB3's `make_vec_env`. The same seed gives the same episodes.
+    """The compiled counterpart of SB3's `make_vec_env`. The same seed gives the same episodes, up to rounding.
 
     :param env_id: MountainCar, CartPole, Acrobot, or the id of any `CompiledEnv`.
     :param n_envs: the number of copies.
@@ -88,11 +88,12 @@ class CompiledVecEnv(VecEnv):
             self._template.render_mode = "rgb_array"
         self._layout = Layout(template.observation_space)
         state_size, dynamics = self._read_dynamics()
+        actions: Any = template.action_space
         self._step = Step.zeros(n_envs, self._layout.size)
         #: A compiled learner steps this directly.
         self.simulator = Simulator(
             dynamics,
-            first_action=int(self._template.action_space.start),
+            first_action=int(actions.start),
             step_limit=(self.spec and self.spec.max_episode_steps) or _NO_LIMIT,
             observation=np.zeros(self._layout.size, template.observation_space.dtype),
             states=np.zeros((n_envs, state_size)),

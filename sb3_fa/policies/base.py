@@ -1,5 +1,6 @@
 """What every policy shares: values for observations, acting on them, and saving."""
 
+import pickle
 from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any, ClassVar
@@ -137,11 +138,15 @@ class ValuePolicy(BasePolicy):
         """Load what `save` wrote. Like any pickle, the file must come from a source that you trust."""
         try:
             saved = th.load(path, map_location="cpu", weights_only=False)
-        except (RuntimeError, EOFError) as error:
+        except (FileNotFoundError, PermissionError):
+            raise
+        except (RuntimeError, EOFError, OSError, pickle.UnpicklingError) as error:
             raise ValueError(f"{path} is truncated, or is not a saved policy.") from error
         check_format(path, saved.get("format", 0), POLICY_FORMAT)
         if saved.get("policy") != cls.__name__:
-            raise ValueError(f"{path} holds a {saved.get('policy', 'policy of another library')}, not a {cls.__name__}.")
+            raise ValueError(
+                f"{path} holds a {saved.get('policy', 'policy of another library')}, not a {cls.__name__}."
+            )
         policy = unpack_policy(cls, saved["data"], saved["state_dict"])
         policy.exploration_rate = saved["exploration_rate"]
         return policy.to(get_device(device))

@@ -16,7 +16,7 @@ class BasisPolicy(FeaturePolicy):
     """Features of the observation scaled to [0, 1]. They are hardly ever 0, so a replacing trace would keep nothing."""
 
     trace_kinds = ("dutch", "accumulating")
-    default_learning_rate = 0.2
+    default_learning_rate = 0.1
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch as th
@@ -30,7 +30,8 @@ class FeaturePolicy(ValuePolicy):
     """
 
     is_linear = True
-    trace_kinds = ("dutch", "accumulating", "replacing")
+    trace_kinds: ClassVar[tuple[str, ...]] = ("dutch", "accumulating", "replacing")
+    _make_values: Callable[[], Any]
 
     def __init__(
         self,

@@ -109,6 +109,8 @@ class MultiInputPolicy(MlpPolicy):
 def _network_space(space: Any) -> Any:
     if isinstance(space, spaces.Discrete):
         return spaces.Discrete(space.n)
+    if space.shape == ():
+        return spaces.flatten_space(space)
     return spaces.MultiDiscrete(space.nvec.ravel()) if isinstance(space, spaces.MultiDiscrete) else space
 
 

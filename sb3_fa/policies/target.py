@@ -67,7 +67,9 @@ class _Table(FixedPolicy):
         n_actions, counts = int(action_space.n), layout.counts
         shapes = [(n_actions,), *([(math.prod(counts), n_actions), (*counts, n_actions)] if all(counts) else [])]
         if self._given.shape not in shapes:
-            raise ValueError(f"`{name}` must have the shape {' or '.join(map(str, shapes[:2]))}, not {self._given.shape}.")
+            raise ValueError(
+                f"`{name}` must have the shape {' or '.join(map(str, shapes[:2]))}, not {self._given.shape}."
+            )
         table = self._given.reshape(-1, n_actions)
         sums = table.sum(axis=1, keepdims=True)
         for row in np.flatnonzero(~((table >= 0) & (np.abs(sums - 1) <= 1e-5)).all(axis=1))[:1]:
@@ -126,7 +128,9 @@ class _Agent(FixedPolicy):
     def probabilities(self, rows: np.ndarray, action_masks: Any = None) -> np.ndarray:
         policy, observations = self._policy, self.layout.unflatten(rows)
         if isinstance(policy, ValuePolicy):
-            return policy.action_probabilities(policy.layout.flatten(observations)[0], self._deterministic, action_masks)
+            return policy.action_probabilities(
+                policy.layout.flatten(observations)[0], self._deterministic, action_masks
+            )
         if not self._deterministic and hasattr(policy, "get_distribution"):
             policy.set_training_mode(False)
             with th.no_grad():

@@ -23,7 +23,7 @@ class TilePolicy(FeaturePolicy):
     :param hash_size: hash the tiles into this many features. By default only a table over 2**20 is hashed.
     """
 
-    default_learning_rate = 0.2
+    default_learning_rate = 0.1
 
     def __init__(
         self,

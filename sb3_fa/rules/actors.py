@@ -10,7 +10,7 @@ from sb3_fa.jit import jit_helper, jit_leaf, jit_methods
 class Situation(NamedTuple):
     """What an actor may base its choice on."""
 
-    view: int
+    moment: int  # NOW or FINAL
     env: int
     observation: np.ndarray
     q: np.ndarray
@@ -56,7 +56,7 @@ def weigh_greedily(q: np.ndarray, allowed: np.ndarray, deterministic: bool, epsi
         n_best += allowed[action] and q[action] == best
     for action in range(len(q)):
         share = epsilon / n_allowed + (1.0 - epsilon) * (q[action] == best) / max(n_best, 1)
-        out[action] = float(action == first_best) if deterministic else allowed[action] * share
+        out[action] = 1.0 * (action == first_best) if deterministic else allowed[action] * share
 
 
 @jit_leaf
@@ -154,4 +154,4 @@ class SuppliedOdds(NamedTuple):
 
     def weigh(self, situation: Situation, probabilities: np.ndarray) -> None:
         for action in range(len(probabilities)):
-            probabilities[action] = self.supplied[situation.view, situation.env, action]
+            probabilities[action] = self.supplied[situation.moment, situation.env, action]

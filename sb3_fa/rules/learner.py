@@ -82,13 +82,13 @@ class Learner(NamedTuple):
             window.lengths[env] += 1
             bootstrap, cuts = 0.0, False
             if ending != TERMINATED:
-                view = NOW if ending == RUNNING else FINAL
-                situation = self.look(step, view, env, True)
+                moment = NOW if ending == RUNNING else FINAL
+                situation = self.look(step, moment, env, True)
                 action = self.choose(step, situation) if self.acts_first else 0
                 if self.bootstrap == SAMPLED:
                     bootstrap = self.q[action]
                 elif self.bootstrap == MAXIMUM:
-                    bootstrap = best_value(self.q, self.allowed[view, env])
+                    bootstrap = best_value(self.q, self.allowed[moment, env])
                     cuts = self.q[action] < bootstrap
                 else:
                     bootstrap = self.actor.expect(situation)
@@ -101,14 +101,14 @@ class Learner(NamedTuple):
             self.choose(step, self.look(step, NOW, env, ending != RUNNING))
         return True
 
-    def look(self, step: Step, view: int, env: int, is_new: bool) -> Situation:
+    def look(self, step: Step, moment: int, env: int, is_new: bool) -> Situation:
         """Make the observation the window's current state, and work out its values."""
         x = self.window.codes[env, self.window.place(env, self.window.lengths[env])]
         if is_new:
-            self.values.encode(self.inputs[view, env], x)
+            self.values.encode(self.inputs[moment, env], x)
         self.values.outputs(x, self.q)
-        observation, allowed = step.observations[view, env], self.allowed[view, env]
-        return Situation(view, env, observation, self.q, allowed, self.controls[EPSILON])
+        observation, allowed = step.observations[moment, env], self.allowed[moment, env]
+        return Situation(moment, env, observation, self.q, allowed, self.controls[EPSILON])
 
     def choose(self, step: Step, situation: Situation) -> int:
         env, action = situation.env, self.actor.act(situation, uniform(self.rng))

@@ -1,0 +1,54 @@
+"""Timing two jobs side by side, and printing their ratio."""
+
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from stable_baselines3.common.env_util import make_vec_env
+
+#: Does some work, and returns how many units of it.
+Job = Callable[[], float]
+
+
+def rate(job: Job) -> float:
+    start = time.perf_counter()
+    units = job()
+    return units / (time.perf_counter() - start)
+
+
+def compare(name: str, job: Job, reference: Job, reference_name: str, target: float | None = None) -> None:
+    """Print one row: the median rates of three alternating runs, after one run of `job` that compiles it."""
+    job()
+    ours, theirs = map(statistics.median, zip(*[(rate(job), rate(reference)) for _ in range(3)], strict=True))
+    verdict = "" if target is None else f"≥ {target:g}: {'met' if ours / theirs >= target else 'MISSED'}"
+    ratio = f"{ours / theirs:,.{0 if ours / theirs >= 20 else 2}f}"
+    print(f"| {name} | {ours:,.0f} | {reference_name} | {theirs:,.0f} | {ratio} | {verdict} |", flush=True)
+
+
+def heading(title: str) -> None:
+    print(f"\n### {title}\n\n| Job | Per second | Against | Per second | Ratio | Target |\n|---|--:|---|--:|--:|---|")
+
+
+def stepping(env_id: Any, n_envs: int = 1, n_steps: int = 30_000) -> Job:
+    """The baseline: `make_vec_env(env_id)` stepped with random actions and no learner."""
+    env = make_vec_env(env_id, n_envs, seed=0)
+    env.reset()
+    actions = list(np.random.default_rng(0).integers(env.action_space.n, size=(n_steps // n_envs, n_envs)))
+
+    def job() -> float:
+        for action in actions:
+            env.step(action)
+        return len(actions) * n_envs
+
+    return job
+
+
+def repeating(call: Callable[[], Any], times: int, units_each: int = 1) -> Job:
+    def job() -> float:
+        for _ in range(times):
+            call()
+        return times * units_each
+
+    return job

@@ -1,0 +1,47 @@
+"""Tidying and checking one entry of a Zoo config."""
+
+import re
+from typing import Any
+
+from sb3_fa.errors import check_count, check_names
+
+# The keys that the Zoo reads for itself, and the arguments that it takes from its own flags.
+_ZOO_KEYS = {
+    "callback",
+    "env_kwargs",
+    "env_wrapper",
+    "frame_stack",
+    "monitor_kwargs",
+    "n_envs",
+    "n_timesteps",
+    "normalize",
+    "vec_env_wrapper",
+}
+_FLAGS = {"device": "--device", "env": "--env", "seed": "--seed", "tensorboard_log": "-tb", "verbose": "--verbose"}
+_DECIMAL, _EXPONENT = r"[-+]?(\d+\.?\d*|\.\d+)", r"([eE][-+]?\d+)"
+
+
+def with_numbers(value: Any) -> Any:
+    """A copy in which text such as `1e-3`, which YAML does not read as a number, is one. Whole ones are ints."""
+    if isinstance(value, dict):
+        return {key: with_numbers(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [with_numbers(item) for item in value]
+    if isinstance(value, str) and re.fullmatch(_DECIMAL + _EXPONENT, value):
+        return int(float(value)) if float(value).is_integer() else float(value)
+    return value
+
+
+def check_config(config: Any, algorithm: Any, has_n_timesteps: bool) -> None:
+    """Name what is wrong with a config, before the Zoo trips over it."""
+    for key in _FLAGS.keys() & config.keys():
+        raise ValueError(f"The Zoo takes `{key}` from its flag {_FLAGS[key]}, and not from the config.")
+    check_names("config key", config, _ZOO_KEYS | algorithm.argument_names() - _FLAGS.keys())
+    for key in ["policy"] if has_n_timesteps else ["policy", "n_timesteps"]:
+        if key not in config:
+            raise ValueError(f"The config needs `{key}`.")
+    for key in {"n_timesteps", "n_envs"} & config.keys():
+        config[key] = check_count(key, config[key])
+    rate = config.get("learning_rate")
+    if isinstance(rate, str) and not re.fullmatch(f"lin_{_DECIMAL}{_EXPONENT}?", rate):
+        raise ValueError(f"`learning_rate` must be a number, or such as lin_0.1 for a fall to 0, not {rate!r}.")

@@ -1,0 +1,85 @@
+"""Adds our algorithms to rl_zoo3. It has no plugin hook, so its tables and its manager are extended in place."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+from rl_zoo3 import ALGOS
+from rl_zoo3.callbacks import TrialEvalCallback
+from rl_zoo3.exp_manager import ExperimentManager
+from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER, HYPERPARAMS_SAMPLER
+from stable_baselines3.common.callbacks import EvalCallback
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
+
+from sb3_fa.algorithms import MonteCarloControl, QLearning, Sarsa
+from sb3_fa.algorithms.base import ValueAlgorithm
+from sb3_fa.algorithms.pacing import STEPS_UNTIL_DUE
+from sb3_fa.envs.vec_env import CompiledVecEnv, is_compilable
+from sb3_fa.zoo import search
+from sb3_fa.zoo.config import check_config, with_numbers
+
+CONFIG_FOLDER = Path(__file__).parent.parent / "zoo_configs"
+ALGORITHMS: dict[str, type[ValueAlgorithm]] = {"sarsa": Sarsa, "mc_control": MonteCarloControl, "q_learning": QLearning}
+
+
+@functools.cache
+def install() -> None:
+    ALGOS.update(ALGORITHMS)
+    for name in ALGORITHMS:
+        HYPERPARAMS_SAMPLER[name] = functools.partial(_sample, name)
+        HYPERPARAMS_CONVERTER[name] = search.convert
+    STEPS_UNTIL_DUE[TrialEvalCallback] = STEPS_UNTIL_DUE[EvalCallback]
+    _extend("read_hyperparameters", _read_hyperparameters)
+    _extend("create_envs", _create_envs)
+    _extend("objective", _objective)
+
+
+def _extend(method_name: str, ours: Callable[..., Any]) -> None:
+    """Send the manager's method through `ours` for our algorithms, and leave it as it is for the others."""
+    stock = getattr(ExperimentManager, method_name)
+
+    @functools.wraps(stock)
+    def method(manager: Any, *args: Any, **kwargs: Any) -> Any:
+        call = functools.partial(ours, stock) if manager.algo in ALGORITHMS else stock
+        return call(manager, *args, **kwargs)
+
+    setattr(ExperimentManager, method_name, method)
+
+
+def _read_hyperparameters(stock: Any, manager: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    path = Path(manager.config)
+    # With no --conf-file, the manager looks among the Zoo's own files.
+    if path.parts[-2:] == ("hyperparams", f"{manager.algo}.yml") and path.is_absolute() and not path.exists():
+        manager.config = str(CONFIG_FOLDER / path.name)
+    config, saved = stock(manager)
+    config = with_numbers(config)
+    check_config(config, ALGORITHMS[manager.algo], has_n_timesteps=manager.n_timesteps > 0)
+    # Without this, evaluation would miss a config's step limit, and a greedy policy could loop for ever.
+    manager.eval_env_kwargs = manager.eval_env_kwargs or config.get("env_kwargs", {})
+    saved.update(with_numbers(config))
+    config.setdefault("n_timesteps", manager.n_timesteps)
+    return config, saved
+
+
+def _create_envs(stock: Any, manager: Any, n_envs: int, eval_env: bool = False, no_log: bool = False) -> VecEnv:
+    wrappers = (manager.env_wrapper, manager.vec_env_wrapper, manager.frame_stack, manager.monitor_kwargs)
+    if not any(wrappers) and manager.vec_env_class is DummyVecEnv:
+        template = gym.make(manager.env_name.gym_id, **(manager.eval_env_kwargs if eval_env else manager.env_kwargs))
+        if is_compilable(template):
+            env = CompiledVecEnv(template, n_envs, monitor_dir=None if eval_env or no_log else manager.save_path)
+            env.seed(manager.seed)
+            return manager._maybe_normalize(env, eval_env)
+        template.close()
+    return stock(manager, n_envs, eval_env=eval_env, no_log=no_log)
+
+
+def _objective(stock: Any, manager: Any, trial: Any) -> float:
+    # The Zoo does not show the config to a sampler, but it does hand on the trial.
+    trial.set_user_attr("config_keys", sorted(manager._hyperparams))
+    return stock(manager, trial)
+
+
+def _sample(algorithm: str, trial: Any, *_zoo_details: Any) -> dict[str, Any]:
+    return search.sample(algorithm, trial.user_attrs.get("config_keys", []), trial)

@@ -1,0 +1,69 @@
+default:
+  policy: TilePolicy
+  n_timesteps: 500_000
+  learning_rate: lin_0.3
+
+MountainCar-v0:
+  policy: TilePolicy
+  n_timesteps: 5_000_000
+  learning_rate: lin_0.2
+  gamma: 1.0
+  exploration_initial_eps: 0.0
+  exploration_final_eps: 0.0
+  policy_kwargs: {n_tilings: 32, n_tiles: 16}
+
+CartPole-v1:
+  policy: TilePolicy
+  n_timesteps: 2_000_000
+  learning_rate: lin_0.5
+  trace_decay: 0.7
+  exploration_initial_eps: 0.1
+
+Acrobot-v1:
+  policy: TilePolicy
+  n_timesteps: 10_000_000
+  learning_rate: lin_0.5
+  gamma: 1.0
+  trace_decay: 0.7
+  exploration_initial_eps: 0.0
+  exploration_final_eps: 0.0
+  policy_kwargs: {n_tilings: 16, n_tiles: [2, 2, 2, 2, 10, 12]}
+
+CliffWalking-v1:
+  policy: LinearPolicy
+  n_timesteps: 50_000
+  learning_rate: 0.5
+  gamma: 1.0
+  exploration_initial_eps: 0.1
+  # The task has no step limit of its own, and a greedy policy can walk in circles.
+  env_kwargs: {max_episode_steps: 200}
+
+Taxi-v4: &taxi
+  policy: LinearPolicy
+  n_timesteps: 300_000
+  learning_rate: 1.0
+  exploration_initial_eps: 0.1
+
+# Its id in older releases of Gymnasium.
+Taxi-v3: *taxi
+
+FrozenLake-v1:
+  policy: LinearPolicy
+  n_timesteps: 300_000
+  learning_rate: lin_0.1
+  exploration_final_eps: 0.05
+  exploration_fraction: 0.5
+
+Blackjack-v1:
+  policy: LinearPolicy
+  n_timesteps: 300_000
+  learning_rate: lin_0.02
+  gamma: 1.0
+  exploration_fraction: 0.5
+
+# Untuned. It runs, but a network that learns from single steps is no match for replay.
+atari:
+  env_wrapper: [stable_baselines3.common.atari_wrappers.AtariWrapper]
+  frame_stack: 4
+  policy: CnnPolicy
+  n_timesteps: 1_000_000

@@ -1,0 +1,139 @@
+import sys
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import yaml
+from stable_baselines3.common.monitor import load_results
+
+import sb3_fa
+from sb3_fa.envs import CompiledVecEnv
+from sb3_fa.zoo.cli import main
+from sb3_fa.zoo.registry import ALGORITHMS, CONFIG_FOLDER
+
+ENTRIES = [
+    (algorithm, env_id)
+    for algorithm in ALGORITHMS
+    for env_id in yaml.safe_load((CONFIG_FOLDER / f"{algorithm}.yml").read_text())
+    if env_id in gym.registry
+]
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    """Runs the command in an empty folder, and returns the models that learnt."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", [])
+    models, learn = [], sb3_fa.algorithms.online.OnlineAlgorithm.learn
+
+    def spy(model, *args, **kwargs):
+        models.append((model, model.env))
+        return learn(model, *args, **kwargs)
+
+    monkeypatch.setattr(sb3_fa.algorithms.online.OnlineAlgorithm, "learn", spy)
+
+    def run(command):
+        main(command.split())
+        return models
+
+    return run
+
+
+def with_config(run, text, flags=""):
+    with open("config.yml", "w") as file:
+        file.write(f"default:\n  policy: TilePolicy\n  n_timesteps: 1e3\n  {text}\n")
+    return run(f"train --algo sarsa --env MountainCar-v0 --conf-file config.yml {flags}")[-1]
+
+
+@pytest.mark.parametrize(("algorithm", "env_id"), [*ENTRIES, *((name, "FrozenLake8x8-v1") for name in ALGORITHMS)])
+def test_every_shipped_config_trains_evaluates_and_plays(algorithm, env_id, run, capsys):
+    [(model, _)] = run(f"train --algo {algorithm} --env {env_id} -n 1200 --eval-freq 600 --eval-episodes 1")
+    assert type(model) is ALGORITHMS[algorithm]
+    assert capsys.readouterr().out.count("Eval num_timesteps") == 2
+    run(f"enjoy --algo {algorithm} --env {env_id} -f logs --no-render -n 1000")
+    assert "Mean reward" in capsys.readouterr().out
+
+
+def test_train_continue_record_and_plot(run, tmp_path, capsys):
+    common = "--algo sarsa --env MountainCar-v0"
+    [(model, env)] = run(f"train {common} -n 60000 --seed 4000000000 --save-freq 20000 --eval-freq 20000 -P -tb tb")
+    folder = tmp_path / "logs/sarsa/MountainCar-v0_1"
+    assert type(env) is CompiledVecEnv
+    assert len(load_results(folder)) == model._episode_num >= 300
+    assert np.load(folder / "evaluations.npz")["timesteps"].tolist() == [20000, 40000, 60000]
+
+    continued = run(f"train {common} -n 10 --log-interval -2 -i {folder}/MountainCar-v0.zip")[1][0]
+    assert 0 < np.abs(continued.policy.weights - model.policy.weights).max() < 10
+
+    run(f"record-video {common} -f logs --exp-id 1 --load-checkpoint 40000 -n 5 --no-render")
+    assert [video.stat().st_size > 1000 for video in folder.glob("videos/*.mp4")] == [True]
+
+    from matplotlib import pyplot
+
+    run("plot-train -a sarsa -e MountainCar-v0 -f logs")
+    assert len(pyplot.gca().lines) == 1
+    run("all-plots -a sarsa -e MountainCar-v0 -f logs --no-display -o table")
+    assert (tmp_path / "table.pkl").exists()
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "env_id"),
+    [("sarsa", "sb3_fa/AccessControl-v0"), *((name, "CartPole-v1") for name in ALGORITHMS)],
+)
+def test_optimize_and_train_a_trial(algorithm, env_id, run):
+    common = f"train --algo {algorithm} --env {env_id} -n 3000 --storage study.log --study-name s --seed 0"
+    trials = run(f"{common} -optimize --n-trials 6 --n-evaluations 2 --eval-episodes 1 --no-optim-plots")
+    assert [model.num_timesteps for model, _ in trials] == [3000] * 6
+    assert len({model.gamma for model, _ in trials}) == 6
+    chosen, again = trials[2][0], run(f"{common} --trial-id 2")[-1][0]
+    assert (again._method(), again.lr_schedule(0.5)) == (chosen._method(), chosen.lr_schedule(0.5))
+
+
+def test_a_stock_algorithm_is_left_as_it_is(run, tmp_path):
+    run("train --algo a2c --env CartPole-v1 -n 80 --eval-freq -1")
+    assert len(list((tmp_path / "logs/a2c/CartPole-v1_1").glob("*.monitor.csv"))) == 8
+
+
+def test_register_serves_a_users_own_script(run):
+    from rl_zoo3.train import train
+
+    sb3_fa.zoo.register()
+    sb3_fa.zoo.register()
+    sys.argv = ["train", "--algo", "q_learning", "--env", "MountainCar-v0", "-n", "400"]
+    train()
+    assert sb3_fa.QLearning.load("logs/q_learning/MountainCar-v0_1/MountainCar-v0").num_timesteps == 400
+
+
+def test_exponents_in_yaml_are_numbers(run):
+    model, _ = with_config(run, "learning_rate: 1e-3\n  gamma: 9e-1\n  policy_kwargs: {hash_size: 1e3}")
+    assert (model.lr_schedule(1), model.gamma, model.policy.n_features, model.num_timesteps) == (1e-3, 0.9, 1000, 1000)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("gama: 0.5", "Did you mean `gamma`"),
+        ("n_env: 2", "Did you mean `n_envs`"),
+        ("learning_rate: 0,1", "`learning_rate`"),
+        ("seed: 1", "--seed"),
+    ],
+)
+def test_a_bad_config_names_its_fault(text, message, run):
+    with pytest.raises(ValueError, match=message):
+        with_config(run, text)
+
+
+@pytest.mark.parametrize(
+    "text", ["normalize: true", "frame_stack: 2", "env_wrapper: gymnasium.wrappers.TimeAwareObservation"]
+)
+def test_a_configs_wrappers_are_kept(text, run, capsys):
+    model, env = with_config(run, text, "--eval-freq 500")
+    assert type(env) is not CompiledVecEnv
+    assert model.observation_space.shape != (2,) or model.get_vec_normalize_env()
+    run("enjoy --algo sarsa --env MountainCar-v0 -f logs --no-render -n 200")
+    assert "Mean reward: -200" in capsys.readouterr().out
+
+
+def test_a_configs_env_kwargs_reach_the_evaluation(run):
+    with_config(run, "env_kwargs: {max_episode_steps: 7}", "--eval-freq 1000")
+    assert (np.load("logs/sarsa/MountainCar-v0_1/evaluations.npz")["ep_lengths"] == 7).all()
