@@ -18,10 +18,10 @@ from sb3_fa import MonteCarloControl, QLearning, Sarsa, make_compiled_vec_env
 CAR = "MountainCar-v0"
 
 
-def learning(n_steps: float, env: Any = CAR, policy: str = "TilePolicy", algorithm: Any = Sarsa, **kwargs: Any) -> Job:
+def learning(length: float, env: Any = CAR, policy: str = "TilePolicy", algorithm: Any = Sarsa, **kwargs: Any) -> Job:
     """Building the model and `learn`, with default settings but for `kwargs`."""
     callbacks = kwargs.pop("callbacks", lambda: None)
-    return lambda: algorithm(policy, env, seed=0, **kwargs).learn(n_steps, callbacks()).num_timesteps
+    return lambda: algorithm(policy, env, seed=0, **kwargs).learn(length, callbacks()).num_timesteps
 
 
 def compiled() -> None:
@@ -95,10 +95,10 @@ def run():
 print(run() - run())
 """
 _PEAK_MEMORY = """
-import resource, sb3_fa
+import sb3_fa
 for n_steps in (10**7, 10**8):
     sb3_fa.Sarsa("TilePolicy", "MountainCar-v0", trace_decay=0.9).learn(n_steps)
-    print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+    print(int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) / 1024)
 """
 
 

@@ -75,9 +75,14 @@ def jit_leaf(function: Function) -> Function:
     return numba.njit(cache=True, **_INLINED)(function)
 
 
+class Constant(int):
+    """An argument of `specialise` whose value is built into the machine code."""
+
+
 def specialise(function: Function, *example_args: Any) -> Function:
     """Machine code for `function`, for arguments of exactly these types. Calls are not type-checked."""
-    return _compile(function, tuple(numba.typeof(arg) for arg in example_args))
+    signature = [types.literal(int(arg)) if isinstance(arg, Constant) else numba.typeof(arg) for arg in example_args]
+    return _compile(function, tuple(signature))
 
 
 @functools.cache

@@ -199,7 +199,7 @@ class ValueAlgorithm(BaseAlgorithm):
         """Save the model as SB3 does, with a format version. The old file survives a failure."""
         plain = copy.copy(self)
         if self.policy_aliases.get(self.policy_class.__name__) is self.policy_class:
-            plain.policy_class = self.policy_class.__name__  # type: ignore[assignment]
+            plain.policy_class = self.policy_class.__name__
         if self._target is not None:
             plain.target_policy = self._target.portable()
         bases = [base.__name__ for base in type(self).__mro__ if issubclass(base, ValueAlgorithm)]
@@ -227,7 +227,7 @@ class ValueAlgorithm(BaseAlgorithm):
             kwargs["policy_kwargs"] = _plain(kwargs["policy_kwargs"])
         algorithm = next(base.__name__ for base in cls.__mro__ if base.__module__.startswith(f"{__package__}."))
         with open_checkpoint(path, algorithm) as (file, state):
-            model = super().load(file, env, device, custom_objects, print_system_info, force_reset, **kwargs)
+            model = super().load(file, env, device, custom_objects, print_system_info, force_reset, **kwargs)  # type: ignore[arg-type]
         model._set_state(state)
         model.set_random_seed(kwargs.get("seed"))
         return model

@@ -106,7 +106,7 @@ class OnlineAlgorithm(ValueAlgorithm):
             self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps)
             if not pacer.needs_every_step:
                 n_taken = (self.num_timesteps - timesteps) // self.n_envs
-                pacer.skip(n_taken - 1, self._episode_num - episodes - int(last_step["dones"].sum()))
+                pacer.skip(n_taken - 1, self._episode_num - episodes - sum(last_step["dones"].tolist()))
                 rate = n_taken / max(time.perf_counter() - started_at, 1e-9)
                 budget = max(min(int(rate * _CHUNK_SECONDS), 8 * budget), 1)
             interrupts.release()

@@ -109,8 +109,7 @@ class Run:
         self._is_warming_up = policy.is_linear and not policy.ranges.is_frozen
         self._controls[STEP_SIZE], self._controls[WARMING_UP] = step_size, self._is_warming_up
         self._controls[EPSILON] = 1.0 if self._is_warming_up else epsilon
-        if policy.exploration_rate != epsilon:
-            policy.exploration_rate = epsilon
+        vars(policy)["exploration_rate"] = epsilon  # torch's `__setattr__` takes as long as 30 steps
 
     def warmup_steps_left(self) -> int:
         """The vector steps until the ranges are frozen."""

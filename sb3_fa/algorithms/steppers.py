@@ -14,7 +14,7 @@ from sb3_fa.algorithms.masks import FINAL_MASK
 from sb3_fa.envs.vec_env import EPISODES_PER_CALL, CompiledVecEnv
 from sb3_fa.errors import DivergenceError
 from sb3_fa.features.layout import first_invalid_row
-from sb3_fa.jit import specialise
+from sb3_fa.jit import Constant, specialise
 from sb3_fa.policies.base import write_masks
 from sb3_fa.rules.actors import SuppliedOdds
 from sb3_fa.rules.learner import BAD_OBSERVATION, BAD_REWARD, DIVERGED, FULL, STEP_SIZE, Learner
@@ -94,7 +94,8 @@ class CompiledStepper(Stepper):
     def _bind(self) -> None:
         self._simulator = self.env.simulator
         parts = self._simulator, self.learner, self.step
-        self._simulate = functools.partial(specialise(loop.simulate, *parts, 0, 0), *parts)
+        sizes = Constant(len(self.learner.q)), Constant(self.layout.size)
+        self._simulate = functools.partial(specialise(loop.simulate, *parts, *sizes, 0, 0), *parts, *sizes)
 
     def _observe_start(self) -> int:
         return self._simulate(0, 0)[1]

@@ -17,7 +17,7 @@ from sb3_fa.errors import check_count
 from sb3_fa.features.layout import Layout
 from sb3_fa.jit import specialise
 from sb3_fa.rng import rng_state
-from sb3_fa.step import FINAL, NOW, RUNNING, STARTED, TERMINATED, TRUNCATED, Step
+from sb3_fa.step import FINAL, NOW, TRUNCATED, Step
 
 #: How many episodes a compiled loop may finish before it has to hand them over.
 EPISODES_PER_CALL = 4096
@@ -150,11 +150,11 @@ class CompiledVecEnv(VecEnv):
         """The last vector step in SB3's form. `episodes` must end with those that this step finished."""
         endings = step.endings.tolist()
         infos: list[dict[str, Any]] = [{"TimeLimit.truncated": ending == TRUNCATED} for ending in endings]
-        ended = [env for env, ending in enumerate(endings) if ending not in (RUNNING, STARTED)]
-        for env, episode in zip(reversed(ended), reversed(episodes), strict=False):
-            infos[env]["episode"] = episode
-            infos[env]["terminal_observation"] = self._layout.unflatten(step.observations[FINAL, env])
-        dones = np.array([ending in (TERMINATED, TRUNCATED) for ending in endings])
+        dones = step.endings.astype(bool)
+        if any(endings):
+            for env, episode in zip(reversed(dones.nonzero()[0]), reversed(episodes), strict=False):
+                infos[env]["episode"] = episode
+                infos[env]["terminal_observation"] = self._layout.unflatten(step.observations[FINAL, env])
         return self._layout.unflatten(step.observations[NOW]), step.rewards.astype(np.float32), dones, infos
 
     def collect_episodes(self, n_latest: int) -> list[dict[str, Any]]:

@@ -98,11 +98,10 @@ class Layout:
 
     def unflatten(self, rows: np.ndarray) -> Any:
         """The observation for one row, or the batch for several, as new arrays of the space's types."""
-        batch = rows.shape[:-1]
-        arrays = [rows[..., at].astype(space.dtype).reshape(batch + space.shape)[()] for _, space, at in self.parts]
-        if isinstance(self.space, spaces.Dict):
-            return {part.key: array for part, array in zip(self.parts, arrays, strict=True)}
-        return tuple(arrays) if self.is_composite else arrays[0]
+        if not self.is_composite:
+            return _array(rows, self.space)
+        arrays = {key: _array(rows[..., columns], space) for key, space, columns in self.parts}
+        return arrays if isinstance(self.space, spaces.Dict) else tuple(arrays.values())
 
     def describe_invalid(self, row: np.ndarray) -> str:
         """Why `first_invalid` refuses this row."""
@@ -141,6 +140,11 @@ def _bounds(space: spaces.Space) -> np.ndarray:
     bounds = np.array(bounds, dtype=np.float64).reshape(2, -1)
     unbounded = (np.abs(bounds) >= _UNBOUNDED_FROM) | np.isin(bounds, [_INT32.min, _INT32.max])
     return np.where(unbounded, [[-np.inf], [np.inf]], bounds)
+
+
+def _array(rows: np.ndarray, space: Any) -> Any:
+    array = rows.astype(space.dtype).reshape(rows.shape[:-1] + space.shape)
+    return array if array.ndim else array[()]
 
 
 def _rows(observation: Any, shape: tuple[int, ...], size: int) -> tuple[np.ndarray, bool]:

@@ -24,17 +24,14 @@ class Ranges:
         self.scaling = np.empty_like(self.known)
         self.refresh()
 
-    @property
-    def is_frozen(self) -> bool:
-        return bool(np.isfinite(self.known).all())
-
     def freeze(self) -> None:
         """Fix the missing bounds at the extremes seen."""
         self.known[:] = self._completed(np.where(np.isfinite(self.known), self.known, self.seen))
         self.refresh()
 
     def refresh(self) -> None:
-        """Bring `scaling` up to date with `known`."""
+        """Bring `scaling` and `is_frozen` up to date with `known`."""
+        self.is_frozen = bool(np.isfinite(self.known).all())
         low, high = self._completed(self.known)
         self.scaling[:] = low, high - low
 

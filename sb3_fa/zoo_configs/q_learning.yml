@@ -29,6 +29,26 @@ Acrobot-v1:
   exploration_final_eps: 0.0
   policy_kwargs: {n_tilings: 16, n_tiles: [2, 2, 2, 2, 10, 12]}
 
+LunarLander-v3:
+  policy: TilePolicy
+  n_timesteps: 2_000_000
+  learning_rate: lin_0.2
+  gamma: 0.995
+  trace_decay: 0.8
+  exploration_initial_eps: 0.2
+  exploration_final_eps: 0.0
+  exploration_fraction: 0.5
+  # The ranges that flights really use; every three motion dimensions; and the legs with three pairs.
+  policy_kwargs:
+    low: [-1, -0.2, -1.5, -1.5, -1, -1.5, 0, 0]
+    high: [1, 1.6, 1.5, 0.5, 1, 1.5, 1, 1]
+    n_tiles: [4, 4, 4, 4, 4, 4, 2, 2]
+    groups: [
+      [0, 1, 2], [0, 1, 3], [0, 1, 4], [0, 1, 5], [0, 2, 3], [0, 2, 4], [0, 2, 5], [0, 3, 4], [0, 3, 5], [0, 4, 5],
+      [1, 2, 3], [1, 2, 4], [1, 2, 5], [1, 3, 4], [1, 3, 5], [1, 4, 5], [2, 3, 4], [2, 3, 5], [2, 4, 5], [3, 4, 5],
+      [1, 3, 6, 7], [4, 5, 6, 7], [0, 2, 6, 7],
+    ]
+
 CliffWalking-v1:
   policy: LinearPolicy
   n_timesteps: 50_000
