@@ -27,7 +27,7 @@ class MlpPolicy(ValuePolicy):
 
     is_linear = False
     trace_kinds = ("accumulating",)
-    default_learning_rate = 1e-3
+    default_learning_rate = 2e-4
     default_extractor: ClassVar[type[BaseFeaturesExtractor]] = FlattenExtractor
 
     def __init__(
