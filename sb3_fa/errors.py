@@ -13,6 +13,13 @@ class DivergenceError(ValueError):
     """The value estimates are growing without bound. The weights are left finite."""
 
 
+def divergence(where: str, step_size: float) -> DivergenceError:
+    return DivergenceError(
+        f"The values diverged at {where}. Lower `learning_rate` (now {step_size:g}), `gamma` or `trace_decay`, or "
+        "scale the features. Off-policy learning can diverge at any rate: use `correction='tdrc'`, or learn on-policy."
+    )
+
+
 def check_number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
     """`value` as a float, if it is finite and within [low, high]."""
     if not (isinstance(value, numbers.Real) and math.isfinite(value) and low <= float(value) <= high):

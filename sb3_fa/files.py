@@ -1,6 +1,7 @@
 """Writing files so that a crash never destroys the previous version."""
 
 import contextlib
+import io
 import os
 import shutil
 import uuid
@@ -11,9 +12,11 @@ from typing import Any
 
 @contextlib.contextmanager
 def atomic_write(destination: Any, default_suffix: str = "") -> Iterator[Any]:
-    """A binary file that replaces `destination` only once it is whole. An open file is passed through."""
+    """A binary file that replaces `destination` only once it is whole. An open file gets a copy."""
     if not isinstance(destination, str | os.PathLike):
-        yield destination
+        buffer = io.BytesIO()
+        yield buffer
+        destination.write(buffer.getbuffer())
         return
     path = Path(destination)
     path = (path if path.suffix else path.with_name(path.name + default_suffix)).resolve()
@@ -29,6 +32,12 @@ def atomic_write(destination: Any, default_suffix: str = "") -> Iterator[Any]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def with_default_suffix(path: str | os.PathLike, suffix: str) -> str:
+    """The file to read: the one named if it exists, or else the one that `atomic_write` would have made."""
+    name = os.fspath(path)
+    return name if os.path.isfile(name) or name.endswith(suffix) else name + suffix
 
 
 def check_format(source: Any, version: int, supported: int) -> None:

@@ -37,6 +37,7 @@ def jit_methods(cls: Class) -> Class:
     return cls
 
 
+@functools.cache
 def _method_template(method: Any) -> type:
     """Teach Numba how to type and to lower a call to this method."""
     dispatcher = functools.cache(lambda: numba.njit(no_cpython_wrapper=True, **_INLINED)(method))

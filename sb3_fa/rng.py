@@ -39,3 +39,8 @@ def uniform(rng: np.ndarray) -> float:
     folded, rotation = high ^ low, high >> np.uint64(58)
     bits = (folded >> rotation) | (folded << ((np.uint64(64) - rotation) & np.uint64(63)))
     return np.int64(bits >> np.uint64(11)) * 2.0**-53
+
+
+def derived_generator(rng: np.ndarray) -> np.random.Generator:
+    """A NumPy generator seeded by one draw from `rng`, so that saving `rng` is enough."""
+    return np.random.default_rng(int(uniform(rng) * 2**53))

@@ -1,5 +1,20 @@
 """The public classes."""
 
+from sb3_fa.algorithms.collect import collect
 from sb3_fa.algorithms.control import MonteCarloControl, QLearning, Sarsa
+from sb3_fa.algorithms.least_squares import LSPI, LSTD, LSTDQ
+from sb3_fa.algorithms.masks import ReportFinalMask
+from sb3_fa.algorithms.prediction import MonteCarloPrediction, TDPrediction
 
-__all__ = ["MonteCarloControl", "QLearning", "Sarsa"]
+__all__ = [
+    "LSPI",
+    "LSTD",
+    "LSTDQ",
+    "MonteCarloControl",
+    "MonteCarloPrediction",
+    "QLearning",
+    "ReportFinalMask",
+    "Sarsa",
+    "TDPrediction",
+    "collect",
+]

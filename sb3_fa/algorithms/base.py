@@ -15,7 +15,7 @@ from stable_baselines3.common.type_aliases import GymEnv, Schedule
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_fa.algorithms.checkpoint import append_state, open_checkpoint
-from sb3_fa.algorithms.masks import ReportFinalMask
+from sb3_fa.algorithms.masks import report_final_masks
 from sb3_fa.algorithms.schedules import constant_of
 from sb3_fa.envs.vec_env import CompiledVecEnv, is_compilable
 from sb3_fa.errors import argument_names, check_count, check_flag, check_names, check_number
@@ -26,6 +26,7 @@ from sb3_fa.policies.target import FixedPolicy, fixed_policy
 from sb3_fa.rng import rng_state
 
 Model = TypeVar("Model", bound="ValueAlgorithm")
+_ANY_ACTIONS = (spaces.Discrete, spaces.Box, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
 class ValueAlgorithm(BaseAlgorithm):
@@ -47,6 +48,14 @@ class ValueAlgorithm(BaseAlgorithm):
     """
 
     policy_aliases: ClassVar[dict[str, Any]] = POLICY_ALIASES
+    #: Whether the model estimates state values, and not action values.
+    state_values: ClassVar[bool] = False
+    #: Whether it stands for its target policy when it acts, with None for a uniformly random one.
+    acts_by_target: ClassVar[bool] = False
+    #: Whether it can get its spaces from the data given to `fit`.
+    fits: ClassVar[bool] = False
+    #: The arguments that hold a policy.
+    _policy_arguments: ClassVar[tuple[str, ...]] = ("target_policy",)
     policy: ValuePolicy
 
     def __init__(
@@ -79,15 +88,15 @@ class ValueAlgorithm(BaseAlgorithm):
             device=device,
             support_multi_env=True,
             seed=seed,
-            supported_action_spaces=(spaces.Discrete,),
+            supported_action_spaces=_ANY_ACTIONS if self.state_values else (spaces.Discrete,),
         )
         self.gamma = gamma
         self.target_policy = target_policy
         self.target_deterministic = target_deterministic
-        if _init_setup_model:
-            if env is None:
-                raise ValueError("`env` is needed, for its observation and action spaces.")
+        if _init_setup_model and env is not None:
             self._setup_model()
+        elif _init_setup_model and not self.fits:
+            raise ValueError("`env` is needed, for its observation and action spaces.")
 
     @classmethod
     def argument_names(cls) -> set[str]:
@@ -99,9 +108,9 @@ class ValueAlgorithm(BaseAlgorithm):
         if isinstance(env, str):
             made = _make_env(env, verbose)
             env = CompiledVecEnv(made) if is_compilable(made) else made
-        if isinstance(env, gym.Env) and env.has_wrapper_attr("action_masks"):
-            env = ReportFinalMask(env)
-        return BaseAlgorithm._wrap_env(env, verbose, monitor_wrapper)
+        vec_env = BaseAlgorithm._wrap_env(env, verbose, monitor_wrapper)
+        report_final_masks(vec_env)
+        return vec_env
 
     def _get_policy_from_name(self, policy_name: str) -> Any:
         check_names("policy", [policy_name], self.policy_aliases)
@@ -121,18 +130,34 @@ class ValueAlgorithm(BaseAlgorithm):
         self._setup_lr_schedule()
 
     def _build_policy(self) -> None:
-        given = {"observation_space", "action_space", "lr_schedule"}
+        given = {"observation_space", "action_space", "lr_schedule", "state_values"}
         check_names("key in `policy_kwargs`:", self.policy_kwargs, argument_names(self.policy_class) - given)
         self._rng = rng_state(None)
+        kwargs = {**self.policy_kwargs, "state_values": True} if self.state_values else self.policy_kwargs
         with th.random.fork_rng(devices=[]):
             th.default_generator.manual_seed(int(np.random.SeedSequence(self.seed).generate_state(1)[0]))
-            policy: Any = self.policy_class(self.observation_space, self.action_space, **self.policy_kwargs)
+            policy: Any = self.policy_class(self.observation_space, self.action_space, **kwargs)
         if isinstance(policy, FeaturePolicy):
             self.device = th.device("cpu")
-            normalizer = self._vec_normalize_env
-            if normalizer is not None and normalizer.norm_obs:
-                policy.forget_bounds(normalizer.norm_obs_keys or [None])
         self.policy = policy.to(self.device)
+        # A loaded model already knows which parts of its observations were normalised.
+        if not hasattr(self, "_normalized_keys"):
+            self._normalized_keys: list[Any] = []
+            self._match_normalization()
+
+    def _match_normalization(self) -> None:
+        """Scale the features to what the env shows. `VecNormalize` rescales observations, but not their space."""
+        normalizer = self._vec_normalize_env
+        keys = list(normalizer.norm_obs_keys or [None]) if normalizer is not None and normalizer.norm_obs else []
+        if keys != self._normalized_keys and isinstance(self.policy, FeaturePolicy):
+            if self.num_timesteps:
+                now, before = ("with", "without") if keys else ("without", "with")
+                raise ValueError(
+                    f"The env comes {now} `VecNormalize`, but the model's features were scaled {before} it. "
+                    "Wrap the env as it was, or start a new model."
+                )
+            self.policy.forget_bounds(keys)
+        self._normalized_keys = keys
 
     def _check_arguments(self) -> None:
         """Check and tidy the settings. This runs after loading and before learning too, since they can be changed."""
@@ -140,11 +165,23 @@ class ValueAlgorithm(BaseAlgorithm):
         if (rate := constant_of(self.learning_rate)) is not None:
             self.learning_rate = check_number("learning_rate", rate, 0)
         self.target_deterministic = check_flag("target_deterministic", self.target_deterministic)
-        self._target: FixedPolicy | None = None
-        if self.target_policy is not None:
-            self._target = fixed_policy(
-                "target_policy", self.target_policy, self.target_deterministic, self.policy.layout, self.action_space
-            )
+        self._fixed_policies: dict[str, tuple[Any, FixedPolicy]] = {}
+        for name in self._policy_arguments:
+            self._fixed_policy(name)
+
+    def _fixed_policy(self, name: str) -> FixedPolicy:
+        """The policy that an argument describes now. Only the target may be greedy, and None is uniform."""
+        source = getattr(self, name)
+        if name not in self._fixed_policies or self._fixed_policies[name][0] is not source:
+            deterministic = self.target_deterministic and name == "target_policy"
+            policy = fixed_policy(name, source, deterministic, self.policy.layout, self.action_space)
+            self._fixed_policies[name] = source, policy
+        return self._fixed_policies[name][1]
+
+    @property
+    def _target(self) -> Any:
+        """The policy whose values are estimated, or None for control."""
+        return self._fixed_policy("target_policy") if self.acts_by_target or self.target_policy is not None else None
 
     def set_random_seed(self, seed: int | None = None) -> None:
         """Seed this model's generators and its env, and no global generator."""
@@ -165,28 +202,35 @@ class ValueAlgorithm(BaseAlgorithm):
         deterministic: bool = False,
         action_masks: Any = None,
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
-        """The first best action if `deterministic`, else an ε-greedy one, for one observation or a batch.
+        """An action for one observation or a batch.
+
+        Control gives the first best action if `deterministic`, else an ε-greedy one. An evaluator gives its target
+        policy's action.
 
         :param action_masks: True for each action that may be chosen.
         """
-        return self.policy.predict(observation, state, episode_start, deterministic, action_masks)
-
-    def q_values(self, observation: Any) -> np.ndarray:
-        """The action values: (n_actions,) for one observation, or (batch, n_actions)."""
-        return self.policy.q_values(observation)
+        if not self.acts_by_target:
+            return self.policy.predict(observation, state, episode_start, deterministic, action_masks)
+        rows, is_batch = self.policy.layout.flatten(observation)
+        self.policy.layout.check(rows)
+        actions = self._target.actions(rows, self.policy.rng, action_masks)
+        return (actions if is_batch else actions[0]), state
 
     def value(self, observation: Any) -> Any:
-        """Σ π(a|s) q̂(s, a) under the target policy, or max q̂ without one: a float, or (batch,)."""
+        """v̂; or Σ π(a|s) q̂(s, a) under the target policy, and max q̂ without one. A float, or (batch,)."""
         rows, is_batch = self.policy.layout.flatten(observation)
         q = self.policy.evaluate(rows)
-        values = q.max(axis=1) if self._target is None else (self._target.probabilities(rows) * q).sum(axis=1)
+        if self.state_values or self._target is None:
+            values = q.max(axis=1)
+        else:
+            values = (self._target.probabilities(rows) * q).sum(axis=1)
         return values if is_batch else values[0]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return ["policy"] if self.policy.is_linear else ["policy", "policy.optimizer"], []
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "lr_schedule", "_rng", "_target"]
+        return [*super()._excluded_save_params(), "lr_schedule", "_rng", "_fixed_policies"]
 
     def _get_state(self) -> dict[str, np.ndarray]:
         """What learning needs, beyond the policy and the settings, to go on exactly."""
@@ -200,8 +244,8 @@ class ValueAlgorithm(BaseAlgorithm):
         plain = copy.copy(self)
         if self.policy_aliases.get(self.policy_class.__name__) is self.policy_class:
             plain.policy_class = self.policy_class.__name__
-        if self._target is not None:
-            plain.target_policy = self._target.portable()
+        for name in self._policy_arguments:
+            setattr(plain, name, self._fixed_policy(name).portable())
         bases = [base.__name__ for base in type(self).__mro__ if issubclass(base, ValueAlgorithm)]
         with atomic_write(path, default_suffix=".zip") as file:
             BaseAlgorithm.save(plain, file, exclude, include)
@@ -231,6 +275,16 @@ class ValueAlgorithm(BaseAlgorithm):
         model._set_state(state)
         model.set_random_seed(kwargs.get("seed"))
         return model
+
+
+class ActionValues:
+    """For the algorithms that estimate action values."""
+
+    policy: ValuePolicy
+
+    def q_values(self, observation: Any) -> np.ndarray:
+        """The action values: (n_actions,) for one observation, or (batch, n_actions)."""
+        return self.policy.q_values(observation)
 
 
 def _make_env(env_id: str, verbose: int) -> Any:

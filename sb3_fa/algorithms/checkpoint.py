@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from sb3_fa.files import check_format
+from sb3_fa.files import check_format, with_default_suffix
 
 MODEL_FORMAT = 1
 _HEADER, _STATE = "sb3_fa.json", "sb3_fa_state.npz"
@@ -30,8 +30,7 @@ def open_checkpoint(source: Any, algorithm: str) -> Iterator[tuple[Any, dict[str
     with contextlib.ExitStack() as stack:
         file = source
         if isinstance(source, str | os.PathLike):
-            has_suffix = os.path.isfile(source) or os.fspath(source).endswith(".zip")
-            file = stack.enter_context(open(source if has_suffix else f"{os.fspath(source)}.zip", "rb"))
+            file = stack.enter_context(open(with_default_suffix(source, ".zip"), "rb"))
         try:
             with zipfile.ZipFile(file) as archive:
                 _check_header(source, archive, algorithm)
@@ -52,3 +51,12 @@ def _check_header(source: Any, archive: zipfile.ZipFile, algorithm: str) -> None
     if algorithm not in header["algorithms"]:
         saved = header["algorithms"][0]
         raise ValueError(f"{source} was saved by {saved}, not by {algorithm}. Open it with `{saved}.load`.")
+
+
+def prefixed(prefix: str, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    return {prefix + name: array for name, array in arrays.items()}
+
+
+def under(prefix: str, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Undo `prefixed`."""
+    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}

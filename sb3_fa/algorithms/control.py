@@ -2,14 +2,18 @@
 
 from typing import Any
 
+from sb3_fa.algorithms.base import ActionValues
 from sb3_fa.algorithms.online import OnlineAlgorithm
+from sb3_fa.algorithms.options import check_correction, check_lookahead, check_trace
+from sb3_fa.algorithms.roles import Roles
 from sb3_fa.algorithms.run import Method
-from sb3_fa.errors import check_count, check_flag, check_names, check_number
+from sb3_fa.errors import check_count, check_flag, check_number
+from sb3_fa.rules.actors import GreedyActor
 from sb3_fa.rules.learner import EXPECTED, MAXIMUM, SAMPLED
-from sb3_fa.rules.updates import TRACE_KINDS, WHOLE_EPISODE
+from sb3_fa.rules.updates import WHOLE_EPISODE
 
 
-class ControlAlgorithm(OnlineAlgorithm):
+class ControlAlgorithm(ActionValues, OnlineAlgorithm):
     """Acts ε-greedily on the action values that it learns. The other arguments are `ValueAlgorithm`'s.
 
     :param exploration_initial_eps: ε at the start.
@@ -48,6 +52,9 @@ class ControlAlgorithm(OnlineAlgorithm):
             setattr(self, name, check_number(name, getattr(self, name), 0, 1))
         if self.exploration_steps is not None:
             self.exploration_steps = check_count("exploration_steps", self.exploration_steps, low=0)
+
+    def _new_actor(self, roles: Roles) -> Any:
+        return GreedyActor() if self._target is None else roles.follow(self._target)
 
     def _exploration_at(self, timestep: int) -> tuple[float, bool]:
         first, last = self.exploration_initial_eps, self.exploration_final_eps
@@ -98,11 +105,9 @@ class Sarsa(ControlAlgorithm):
 
     def _check_arguments(self) -> None:
         super()._check_arguments()
-        self.n_steps = min(check_count("n_steps", self.n_steps), WHOLE_EPISODE)
+        check_lookahead(self)
         self.expected = check_flag("expected", self.expected)
         check_trace(self)
-        if self.n_steps > 1 and self.trace_decay:
-            raise ValueError("`n_steps` above 1 and `trace_decay` are two ways to look ahead. Choose one.")
         if self.average_reward_rate is not None:
             self.average_reward_rate = check_number("average_reward_rate", self.average_reward_rate, 0, 1)
             if self.trace_decay:
@@ -135,11 +140,23 @@ class QLearning(ControlAlgorithm):
 
     :param trace_decay: λ of Watkins's Q(λ), which drops the trace at an exploring action.
     :param trace: as in `Sarsa`.
+    :param correction: "tdc" or "tdrc": a gradient correction that keeps one-step linear learning stable off-policy.
+    :param correction_learning_rate: α_h, the step size of the correction's own weights. By default, `learning_rate`.
     """
 
-    def __init__(self, *args: Any, trace_decay: float = 0.0, trace: str | None = None, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        *args: Any,
+        trace_decay: float = 0.0,
+        trace: str | None = None,
+        correction: str | None = None,
+        correction_learning_rate: float | None = None,
+        **kwargs: Any,
+    ) -> None:
         self.trace_decay = trace_decay
         self.trace = trace
+        self.correction = correction
+        self.correction_learning_rate = correction_learning_rate
         super().__init__(*args, **kwargs)
 
     def _check_arguments(self) -> None:
@@ -147,19 +164,10 @@ class QLearning(ControlAlgorithm):
             raise ValueError("QLearning learns the optimal values, and takes no `target_policy`. Use Sarsa for that.")
         super()._check_arguments()
         check_trace(self)
+        check_correction(self, ("tdc", "tdrc"))
 
     def _method(self) -> Method:
-        return Method(MAXIMUM, self.gamma, 1, self.trace_decay, self.trace or self.policy.trace_kinds[0])
-
-
-def check_trace(model: Any) -> None:
-    """Check a model's `trace_decay`, and that its policy can carry its kind of `trace`."""
-    model.trace_decay = check_number("trace_decay", model.trace_decay, 0, 1)
-    if model.trace is not None:
-        check_names("`trace`", [model.trace], TRACE_KINDS)
-        if model.trace not in model.policy.trace_kinds:
-            needs = "features that are mostly 0" if model.policy.is_linear else "a linear policy"
-            raise ValueError(
-                f"trace='{model.trace}' needs {needs}, not {type(model.policy).__name__}. "
-                f"Use trace='{model.policy.trace_kinds[0]}'."
-            )
+        trace = self.trace or self.policy.trace_kinds[0]
+        return Method(
+            MAXIMUM, self.gamma, 1, self.trace_decay, trace, 0.0, self.correction, self.correction_learning_rate
+        )

@@ -10,15 +10,22 @@ def observe(learner: Learner, step: Step) -> int:
 
 
 def simulate(
-    simulator: Simulator, learner: Learner, step: Step, n_actions: int, n_dimensions: int, n_steps: int, n_episodes: int
+    simulator: Simulator,
+    learner: Learner,
+    step: Step,
+    n_actions: int,
+    n_outputs: int,
+    n_dimensions: int,
+    n_steps: int,
+    n_episodes: int,
 ) -> tuple[int, int]:
     """Step and learn until either count is reached. Returns the steps taken and the learner's last status.
 
     With `n_steps=0` the learner observes `step` as it is, which saves compiling `observe` too.
     """
-    # The two sizes are compile-time constants. Past these checks, the compiler unrolls the short loops over them.
+    # The three sizes are compile-time constants. Past these checks, the compiler unrolls the short loops over them.
     assert learner.allowed.shape[2] == n_actions and step.observations.shape[2] == n_dimensions
-    assert len(learner.q) == n_actions and learner.values.n_outputs == n_actions
+    assert len(learner.q) == n_outputs and learner.values.n_outputs == n_outputs
     assert learner.inputs.shape[2] == n_dimensions and learner.limits.shape[1] == n_dimensions
     n_taken = 0
     while True:

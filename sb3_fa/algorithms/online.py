@@ -13,6 +13,7 @@ from stable_baselines3.common.utils import safe_mean
 from sb3_fa.algorithms.base import ValueAlgorithm
 from sb3_fa.algorithms.interrupts import Interrupts
 from sb3_fa.algorithms.pacing import NEVER, Pacer
+from sb3_fa.algorithms.roles import Roles
 from sb3_fa.algorithms.run import Method, Run
 from sb3_fa.algorithms.schedules import constant_of, grid_cell
 from sb3_fa.errors import check_count
@@ -30,7 +31,14 @@ class OnlineAlgorithm(ValueAlgorithm):
 
     def _setup_model(self) -> None:
         super()._setup_model()
-        self._run = Run(self)
+        self._run = self._new_run()
+
+    def _new_run(self) -> Run:
+        return Run(self)
+
+    @abstractmethod
+    def _new_actor(self, roles: Roles) -> Any:
+        """The actor that the learner follows."""
 
     @abstractmethod
     def _method(self) -> Method:
@@ -63,38 +71,47 @@ class OnlineAlgorithm(ValueAlgorithm):
         tb_log_name = tb_log_name or type(self).__name__
         self._check_arguments()
         self._setup_lr_schedule()
-        method = self._method()
-        if reset_num_timesteps or not self._run.can_resume(method):
+        self._match_normalization()
+        if reset_num_timesteps or not self._run.can_resume(self._method()):
             self._last_obs = None
         resumes = self._last_obs is not None
         total_timesteps, callback = self._setup_learn(
             total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar
         )
-        # Until the run has started, a failure must not leave it looking resumable.
-        observations, self._last_obs = self._last_obs, None
-        self._run.prepare(method, resumes)
-        self._read_schedules()
-        if not resumes:
-            self._run.stepper.start(observations)
-        self._last_obs = observations
+        self._start_run(resumes)
 
         env = self.env  # for callbacks
         callback.on_training_start(locals(), globals())
         with Interrupts() as interrupts:
             self._run_chunks(callback, _LogTimer(self, log_interval), interrupts)
+        self._finish_learning()
         callback.on_training_end()
         return self
+
+    def _start_run(self, resumes: bool) -> None:
+        # Until the run has started, a failure must not leave it looking resumable.
+        observations, self._last_obs = self._last_obs, None
+        self._run.prepare(self._method(), observations, resumes)
+        self._read_schedules()
+        if not resumes:
+            self._run.stepper.start(observations)
+        self._last_obs = observations
+
+    def _finish_learning(self) -> None:
+        """What is left to do once the steps are taken."""
 
     def _run_chunks(self, callback: BaseCallback, log_timer: "_LogTimer", interrupts: Interrupts) -> None:
         pacer, run, budget = Pacer(callback), self._run, 1
         while self.num_timesteps < self._total_timesteps:
             callback.on_rollout_start()
+            if self._last_obs is None or self.env is not run.stepper.env:
+                self._change_env()
             next_change = self._read_schedules()
             n_steps = n_episodes = 1
             if not pacer.needs_every_step:
                 stop = min(self._total_timesteps, next_change, log_timer.next_timestep)
                 n_steps = -((self.num_timesteps - stop) // self.n_envs)
-                n_steps = min(n_steps, budget, pacer.steps_until_due(), run.warmup_steps_left())
+                n_steps = min(n_steps, budget, pacer.steps_until_due(), run.steps_allowed())
                 n_episodes = min(pacer.episodes_until_due(), log_timer.next_episode - self._episode_num)
                 n_steps = n_steps if n_episodes > 0 else 1
             timesteps, episodes, started_at = self.num_timesteps, self._episode_num, time.perf_counter()
@@ -118,18 +135,30 @@ class OnlineAlgorithm(ValueAlgorithm):
             if not goes_on:
                 return
 
+    def _change_env(self) -> None:
+        """Go on after a callback has called `set_env`."""
+        self._match_normalization()
+        resumes = self._last_obs is not None
+        if not resumes:
+            self._last_obs = self.env.reset()  # type: ignore[union-attr, assignment]
+        self._start_run(resumes)
+
     def _read_schedules(self) -> int:
         """Give the learner its step size and ε. Returns the timestep at which they may next change."""
         start, end = grid_cell(self.num_timesteps)
-        step_size = self.lr_schedule(1 - start / max(self._total_timesteps, 1))
-        if not 0 <= step_size < np.inf:
-            raise ValueError(
-                f"The `learning_rate` schedule gave {step_size} at timestep {self.num_timesteps}; "
-                "it must be finite and not negative."
-            )
+        step_size = self._step_size(1 - start / max(self._total_timesteps, 1))
         epsilon, is_settled = self._exploration_at(start)
         self._run.set_rates(step_size, epsilon)
         return NEVER if is_settled and constant_of(self.lr_schedule) is not None else end
+
+    def _step_size(self, progress_remaining: float) -> float:
+        step_size = self.lr_schedule(progress_remaining)
+        if not 0 <= step_size < np.inf:
+            raise ValueError(
+                f"The `learning_rate` schedule gave {step_size} with {progress_remaining:.3g} of the run remaining; "
+                "it must be finite and not negative."
+            )
+        return step_size
 
     def dump_logs(self) -> None:
         """Write the usual SB3 figures to the logger."""

@@ -4,14 +4,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sb3_fa.algorithms.checkpoint import prefixed, under
 from sb3_fa.algorithms.interrupts import Interrupts
 from sb3_fa.algorithms.pacing import NEVER
+from sb3_fa.algorithms.roles import Roles
 from sb3_fa.algorithms.steppers import Stepper, make_stepper
-from sb3_fa.rules.actors import FixedActor, GreedyActor, SuppliedOdds
+from sb3_fa.rules.corrections import CORRECTIONS, TDC, UNCORRECTED, Correction
 from sb3_fa.rules.learner import EPSILON, LARGEST_REWARD, MAXIMUM, SAMPLED, STEP_SIZE, WARMING_UP, Learner
-from sb3_fa.rules.updates import TRACE_KINDS, NStepRule, TraceRule
+from sb3_fa.rules.updates import TRACE_KINDS, CorrectedRule, NStepRule, TraceRule
 from sb3_fa.rules.window import Window
-from sb3_fa.step import Step
+from sb3_fa.step import NOW, Step
 
 # With many envs, a fixed number of observations would show only the first moments of each episode.
 _LEAST_WARMUP_STEPS_PER_ENV = 50
@@ -26,10 +28,12 @@ class Method(NamedTuple):
     trace_decay: float = 0.0
     trace: str = "accumulating"
     average_reward_rate: float = 0.0
+    correction: str | None = None
+    correction_learning_rate: float | None = None
 
 
 class Run:
-    """Owns the state that is neither a weight nor a setting: waiting steps, traces and the average reward."""
+    """Owns the state that is neither a weight nor a setting: waiting steps, traces, R̄ and TDC's h."""
 
     stepper: Stepper
 
@@ -38,9 +42,15 @@ class Run:
         self._controls = np.zeros(4)
         self._controls[LARGEST_REWARD] = 1.0
         self.average_reward = np.zeros(1)
+        self._helper_weights, self._helper_factor = np.zeros(0), np.ones(1)
         # The episodes under way: in `stepper` once there is one, and before that in `_saved`.
         self._saved: dict[str, np.ndarray] | None = {}
         self._shape: list[int] = []
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {**vars(self), "_saved": self._episodes()}
+        state.pop("stepper", None)
+        return state
 
     def _shape_of(self, method: Method) -> list[int]:
         """What must stay the same for the episodes under way to go on."""
@@ -50,52 +60,71 @@ class Run:
     def can_resume(self, method: Method) -> bool:
         return self._shape == self._shape_of(method)
 
-    def prepare(self, method: Method, resumes: bool) -> None:
-        """Build the learner and the way to run it."""
+    def prepare(self, method: Method, observations: Any, resumes: bool) -> None:
+        """Build the learner and the way to run it. `observations` are the ones that the env shows now."""
         model = self._model
-        step = Step.zeros(model.n_envs, model.policy.layout.size)
-        learner = self._new_learner(method, step)
+        step, roles = Step.zeros(model.n_envs, model.policy.layout.size), Roles(model)
+        learner = self._new_learner(method, step, model._new_actor(roles))
         if resumes:
             saved = self._episodes()
-            learner = learner._replace(window=learner.window.restored(_under("window/", saved)))
-            learner.rule.restore(_under("rule/", saved))
-            self._check_indices(learner.window)
-            step.actions[:] = learner.window.outputs[np.arange(model.n_envs), learner.window.lengths]
-        self.stepper, self._saved, self._shape = make_stepper(model, learner, step), None, self._shape_of(method)
+            learner = learner._replace(window=learner.window.restored(under("window/", saved)))
+            if isinstance(learner.rule, TraceRule):
+                learner.rule.restore(under("rule/", saved))
+            step.actions[:] = saved["actions"]
+            model.policy.layout.write(step.observations[NOW], observations)
+            self._check_indices(learner, step)
+        self.stepper = make_stepper(model, learner, step, roles)
+        self._saved, self._shape = None, self._shape_of(method)
 
-    def _new_learner(self, method: Method, step: Step) -> Learner:
-        model, policy, n_envs = self._model, self._model.policy, self._model.n_envs
-        per_action = (2, n_envs, policy.n_outputs)
-        rule: Any = NStepRule(method.n_steps, method.gamma, method.average_reward_rate, self.average_reward)
-        if method.trace_decay:
-            kind = TRACE_KINDS[method.trace]
-            rule = TraceRule(policy.new_trace(n_envs), kind, method.gamma, method.trace_decay, np.zeros(n_envs))
-        actor: Any = GreedyActor()
-        if model._target is not None:
-            odds = model._target.compiled_odds() or SuppliedOdds(np.zeros(per_action))
-            actor = FixedActor(odds, np.zeros(policy.n_outputs))
+    def _new_learner(self, method: Method, step: Step, actor: Any) -> Learner:
+        policy, n_envs = self._model.policy, self._model.n_envs
+        values, code, inputs = self._new_values(step)
         return Learner(
-            policy.new_values(),
-            rule,
+            values,
+            self._new_rule(method),
             actor,
-            Window.empty(n_envs, min(method.n_steps, 15), policy.code),
+            Window.empty(n_envs, min(method.n_steps, 15), code),
             method.bootstrap,
             acts_first=method.bootstrap == SAMPLED or (method.bootstrap == MAXIMUM and method.trace_decay > 0),
             controls=self._controls,
-            rng=model._rng,
-            inputs=step.observations if policy.make_inputs is None else np.zeros((2, n_envs, policy.n_features)),
-            allowed=np.ones(per_action, dtype=bool),
+            rng=self._model._rng,
+            inputs=inputs,
+            allowed=np.ones((2, n_envs, policy.n_actions), dtype=bool),
             limits=policy.layout.limits,
             seen=policy.ranges.seen if policy.is_linear else np.zeros((2, 0)),
-            q=np.zeros(policy.n_outputs),
+            q=np.zeros(values.n_outputs),
         )
 
-    def _check_indices(self, window: Window) -> None:
-        """Compiled code has no bounds checks, so a damaged checkpoint must stop here."""
+    def _new_values(self, step: Step) -> tuple[Any, np.ndarray, np.ndarray]:
+        """The value function, an array like its codes, and the array that it encodes from."""
         policy = self._model.policy
-        indices = [(window.outputs, policy.n_outputs)]
-        if policy.is_linear and policy.is_sparse:
-            indices.append((window.codes, policy.n_features))
+        inputs = step.observations
+        if policy.make_inputs is not None:
+            inputs = np.zeros((2, self._model.n_envs, policy.n_features))
+        return policy.new_values(), policy.code, inputs
+
+    def _new_rule(self, method: Method) -> Any:
+        if method.correction:
+            return CorrectedRule(self.new_correction(method), method.gamma)
+        if method.trace_decay:
+            n_envs, kind = self._model.n_envs, TRACE_KINDS[method.trace]
+            trace = self._model.policy.new_trace(n_envs)
+            return TraceRule(trace, kind, method.gamma, method.trace_decay, np.zeros(n_envs))
+        return NStepRule(method.n_steps, method.gamma, method.average_reward_rate, self.average_reward)
+
+    def new_correction(self, method: Method) -> Correction:
+        policy, kind = self._model.policy, CORRECTIONS.get(method.correction or "", UNCORRECTED)
+        if kind >= TDC and len(self._helper_weights) != policy.weights.size:
+            self._helper_weights = np.zeros(policy.weights.size)
+        helper = policy.new_values()._replace(weights=self._helper_weights)
+        rate = -1.0 if method.correction_learning_rate is None else method.correction_learning_rate
+        return Correction(kind, helper, self._helper_factor, rate, float(policy.step_scales.mean()))
+
+    def _check_indices(self, learner: Learner, step: Step) -> None:
+        """Compiled code has no bounds checks, so a damaged checkpoint must stop here."""
+        indices = [(learner.window.outputs, len(learner.q)), (step.actions, learner.allowed.shape[2])]
+        if learner.window.codes.dtype == np.int64:
+            indices.append((learner.window.codes, self._model.policy.n_features))
         if any(array.min() < 0 or array.max() >= size for array, size in indices):
             raise ValueError("The saved episodes do not fit this policy. Load the model with `force_reset=True`.")
 
@@ -111,7 +140,11 @@ class Run:
         self._controls[EPSILON] = 1.0 if self._is_warming_up else epsilon
         vars(policy)["exploration_rate"] = epsilon  # torch's `__setattr__` takes as long as 30 steps
 
-    def warmup_steps_left(self) -> int:
+    def steps_allowed(self) -> int:
+        """The most vector steps that the next `advance` may take."""
+        return self._warmup_steps_left()
+
+    def _warmup_steps_left(self) -> int:
         """The vector steps until the ranges are frozen."""
         if not self._is_warming_up:
             return NEVER
@@ -124,7 +157,7 @@ class Run:
         if not self._is_warming_up:
             return self.stepper.run(n_steps, n_episodes, interrupts)
         model, ranges = self._model, self._model.policy.ranges
-        timesteps, n_left = model.num_timesteps, self.warmup_steps_left()
+        timesteps, n_left = model.num_timesteps, self._warmup_steps_left()
         last_step = self.stepper.run(n_steps, n_episodes, interrupts)
         ranges.n_seen += model.num_timesteps - timesteps
         if model.num_timesteps - timesteps >= n_left * model.n_envs:
@@ -136,8 +169,10 @@ class Run:
     def _episodes(self) -> dict[str, np.ndarray]:
         if self._saved is not None:
             return self._saved
-        parts = {"window/": self.stepper.learner.window, "rule/": self.stepper.learner.rule}
-        return {prefix + name: array for prefix, part in parts.items() for name, array in part.snapshot().items()}
+        learner = self.stepper.learner
+        rule = learner.rule.snapshot() if isinstance(learner.rule, TraceRule) else {}
+        window = learner.window.snapshot()
+        return {"actions": self.stepper.step.actions, **prefixed("window/", window), **prefixed("rule/", rule)}
 
     def snapshot(self) -> dict[str, np.ndarray]:
         return {
@@ -145,14 +180,14 @@ class Run:
             "average_reward": self.average_reward,
             "exploration_rate": np.array(self._model.policy.exploration_rate),
             "shape": np.array(self._shape, dtype=np.int64),
-            **{f"episodes/{name}": array for name, array in self._episodes().items()},
+            "helper_weights": self._helper_weights,
+            "helper_factor": self._helper_factor,
+            **prefixed("episodes/", self._episodes()),
         }
 
     def restore(self, state: dict[str, np.ndarray]) -> None:
         self._controls[:], self.average_reward[:] = state["controls"], state["average_reward"]
         self._model.policy.exploration_rate = float(state["exploration_rate"])
-        self._shape, self._saved = state["shape"].tolist(), _under("episodes/", state)
-
-
-def _under(prefix: str, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
+        self._helper_weights = state["helper_weights"].astype(np.float64).ravel()
+        self._helper_factor[:] = state["helper_factor"]
+        self._shape, self._saved = state["shape"].tolist(), under("episodes/", state)

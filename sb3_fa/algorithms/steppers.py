@@ -6,17 +6,16 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_fa.algorithms import loop
 from sb3_fa.algorithms.interrupts import Interrupts
 from sb3_fa.algorithms.masks import FINAL_MASK
+from sb3_fa.algorithms.roles import Roles
 from sb3_fa.envs.vec_env import EPISODES_PER_CALL, CompiledVecEnv
-from sb3_fa.errors import DivergenceError
+from sb3_fa.errors import divergence
 from sb3_fa.features.layout import first_invalid_row
 from sb3_fa.jit import Constant, specialise
 from sb3_fa.policies.base import write_masks
-from sb3_fa.rules.actors import SuppliedOdds
 from sb3_fa.rules.learner import BAD_OBSERVATION, BAD_REWARD, DIVERGED, FULL, STEP_SIZE, Learner
 from sb3_fa.step import FINAL, NOW, RUNNING, STARTED, TERMINATED, TRUNCATED, Step
 
@@ -26,7 +25,7 @@ class Stepper(ABC):
 
     def __init__(self, model: Any, learner: Learner, step: Step) -> None:
         self.model, self.learner, self.step = model, learner, step
-        self.layout = model.policy.layout
+        self.env, self.layout = model.env, model.policy.layout
 
     @abstractmethod
     def run(self, n_steps: int, n_episodes: int, interrupts: Interrupts) -> dict[str, Any]:
@@ -58,28 +57,19 @@ class Stepper(ABC):
     def _error(self, env: int, fault_index: int) -> ValueError:
         fault, where = fault_index + 1, f"timestep {self.model.num_timesteps}, in env {env}"
         if fault == DIVERGED:
-            return DivergenceError(
-                f"The values diverged at {where}. Lower `learning_rate` (now {self.learner.controls[STEP_SIZE]:g}), "
-                "`gamma` or `trace_decay`, or scale the features. Off-policy learning can diverge at any rate; "
-                "an on-policy method such as Sarsa is then the remedy."
-            )
+            return divergence(where, self.learner.controls[STEP_SIZE])
         if fault == BAD_REWARD:
             return ValueError(f"The reward at {where}, is {self.step.rewards[env]}; it must not be NaN or infinite.")
         row = self.step.observations[fault - BAD_OBSERVATION, env]
         return ValueError(f"The observation at {where}, is invalid: {self.layout.describe_invalid(row)}.")
 
 
-def _is_supplied(learner: Learner) -> bool:
-    return isinstance(getattr(learner.actor, "odds", None), SuppliedOdds)
-
-
-def make_stepper(model: Any, learner: Learner, step: Step) -> Stepper:
+def make_stepper(model: Any, learner: Learner, step: Step, roles: Roles) -> Stepper:
     """The fastest way that suits the model and its env."""
-    policy = model.policy
-    is_all_compiled = policy.is_linear and policy.make_inputs is None and not _is_supplied(learner)
+    is_all_compiled = model.policy.is_linear and learner.inputs is step.observations and not roles.needs_python
     if is_all_compiled and type(model.env) is CompiledVecEnv:
         return CompiledStepper(model, learner, step)
-    return VecEnvStepper(model, learner, step)
+    return VecEnvStepper(model, learner, step, roles)
 
 
 class CompiledStepper(Stepper):
@@ -87,14 +77,13 @@ class CompiledStepper(Stepper):
 
     def __init__(self, model: Any, learner: Learner, step: Step) -> None:
         super().__init__(model, learner, step)
-        self.env: CompiledVecEnv = model.env
         self.env.check_is_reset()
         self._bind()
 
     def _bind(self) -> None:
         self._simulator = self.env.simulator
         parts = self._simulator, self.learner, self.step
-        sizes = Constant(len(self.learner.q)), Constant(self.layout.size)
+        sizes = [Constant(n) for n in (self.learner.allowed.shape[2], len(self.learner.q), self.layout.size)]
         self._simulate = functools.partial(specialise(loop.simulate, *parts, *sizes, 0, 0), *parts, *sizes)
 
     def _observe_start(self) -> int:
@@ -118,12 +107,12 @@ class CompiledStepper(Stepper):
 class VecEnvStepper(Stepper):
     """Any VecEnv, with one call to the learner per vector step: compiled, or interpreted for a network."""
 
-    def __init__(self, model: Any, learner: Learner, step: Step) -> None:
+    def __init__(self, model: Any, learner: Learner, step: Step, roles: Roles) -> None:
         super().__init__(model, learner, step)
-        self.env: VecEnv = model.env
-        self._is_masked = self.env.has_attr("action_masks")
-        self._is_supplied = _is_supplied(learner)
-        self._needs_python = self._is_masked or self._is_supplied or model.policy.make_inputs is not None
+        self._roles = roles
+        self._is_masked, self._masks_vary = self.env.has_attr("action_masks"), False
+        self._makes_inputs = learner.inputs is not step.observations
+        self._needs_python = self._is_masked or self._makes_inputs or bool(roles.supplied)
         self._bind()
 
     def _bind(self) -> None:
@@ -137,10 +126,11 @@ class VecEnvStepper(Stepper):
 
     def run(self, n_steps: int, n_episodes: int, interrupts: Interrupts) -> dict[str, Any]:
         model, env, step, write = self.model, self.env, self.step, self.layout.write
-        now, first_action, n_envs = step.observations[NOW], model.policy.first_action, env.num_envs
+        now, n_envs = step.observations[NOW], env.num_envs
+        chooser, env_actions = self._roles.chooser, model.policy.env_actions
         last_episode = model._episode_num + n_episodes
         for _ in range(n_steps):
-            actions = step.actions + first_action if first_action else step.actions.copy()
+            actions = env_actions(step.actions) if chooser is None else chooser(now)
             new_obs, rewards, dones, infos = env.step(actions)
             model.num_timesteps += n_envs
             write(now, new_obs)
@@ -173,24 +163,35 @@ class VecEnvStepper(Stepper):
 
     def _prepare(self, infos: list[dict[str, Any]]) -> None:
         """Fill in what only Python code can give: masks, a user's features, and a target policy's choices."""
-        allowed, truncated = self.learner.allowed, (self.step.endings == TRUNCATED).nonzero()[0]
+        truncated = (self.step.endings == TRUNCATED).nonzero()[0]
         try:
             if self._is_masked:
-                for env in truncated:
-                    write_masks(allowed[FINAL, env : env + 1], infos[env].get(FINAL_MASK, allowed[NOW, env]))
-                write_masks(allowed[NOW], self.env.env_method("action_masks"))
+                self._read_masks(truncated, infos)
             if len(truncated):
                 self._supply(FINAL, truncated)
             self._supply(NOW, slice(None))
         except ValueError as error:
             raise ValueError(f"At timestep {self.model.num_timesteps}: {error}") from error
 
+    def _read_masks(self, truncated: np.ndarray, infos: list[dict[str, Any]]) -> None:
+        allowed = self.learner.allowed
+        before = allowed[NOW].copy()
+        write_masks(allowed[NOW], self.env.env_method("action_masks"))
+        self._masks_vary |= bool(infos) and (before != allowed[NOW]).any()
+        for env in truncated:
+            if self._masks_vary and FINAL_MASK not in infos[env]:
+                raise ValueError(
+                    f"env {env} was truncated and reset before its last action mask could be read. "
+                    "Wrap each env in `sb3_fa.ReportFinalMask`."
+                )
+            write_masks(allowed[FINAL, env : env + 1], infos[env].get(FINAL_MASK, before[env]))
+
     def _supply(self, moment: int, envs: Any) -> None:
-        rows, policy = self.step.observations[moment, envs], self.model.policy
+        rows = self.step.observations[moment, envs]
         if first_invalid_row(rows, self.layout.limits) >= 0:
             return  # the learner reports it
-        if policy.make_inputs is not None:
-            self.learner.inputs[moment, envs] = policy.make_inputs(rows)
-        if self._is_supplied:
-            masks = self.learner.allowed[moment, envs] if self._is_masked else None
-            self.learner.actor.odds.supplied[moment, envs] = self.model._target.probabilities(rows, masks)
+        if self._makes_inputs:
+            self.learner.inputs[moment, envs] = self.model.policy.make_inputs(rows)
+        masks = self.learner.allowed[moment, envs] if self._is_masked else None
+        for policy, probabilities in self._roles.supplied:
+            probabilities[moment, envs] = policy.probabilities(rows, masks)

@@ -10,3 +10,6 @@ from sb3_fa.rng import uniform
 __all__ = ["CompiledEnv", "CompiledVecEnv", "jit_helper", "jit_methods", "make_compiled_vec_env", "uniform"]
 
 gym.register("sb3_fa/AccessControl-v0", "sb3_fa.envs.access_control:AccessControlEnv")
+gym.register("sb3_fa/RandomWalk-v0", "sb3_fa.envs.textbook:RandomWalkEnv")
+gym.register("sb3_fa/BoyanChain-v0", "sb3_fa.envs.textbook:BoyanChainEnv")
+gym.register("sb3_fa/Baird-v0", "sb3_fa.envs.textbook:BairdEnv")

@@ -47,11 +47,17 @@ class AccessControlEnv(CompiledEnv):
     """
 
     def __init__(
-        self, n_servers: int = 10, free_probability: float = 0.06, rewards: Sequence[float] = (1, 2, 4, 8)
+        self,
+        n_servers: int = 10,
+        free_probability: float = 0.06,
+        rewards: Sequence[float] = (1, 2, 4, 8),
+        render_mode: str | None = None,
     ) -> None:
         dynamics = AccessControl(
             check_count("n_servers", n_servers),
             check_number("free_probability", free_probability, 0, 1),
             np.array([check_number("rewards", reward) for reward in rewards]),
         )
-        super().__init__(dynamics, 2, spaces.MultiDiscrete([dynamics.n_servers + 1, len(rewards)]), spaces.Discrete(2))
+        super().__init__(
+            dynamics, 2, spaces.MultiDiscrete([dynamics.n_servers + 1, len(rewards)]), spaces.Discrete(2), render_mode
+        )

@@ -30,11 +30,21 @@ class CompiledEnv(gym.Env):
     :param state_size: the length of the state vector.
     :param observation_space: a Box, Discrete, MultiDiscrete or MultiBinary space.
     :param action_space: a Discrete space.
+    :param render_mode: "human" prints the state on `render`, and "ansi" returns it as text.
     """
 
+    metadata = {"render_modes": ["human", "ansi"], "render_fps": 4}  # noqa: RUF012
+
     def __init__(
-        self, dynamics: Dynamics, state_size: int, observation_space: spaces.Space, action_space: spaces.Discrete
+        self,
+        dynamics: Dynamics,
+        state_size: int,
+        observation_space: spaces.Space,
+        action_space: spaces.Discrete,
+        render_mode: str | None = None,
     ) -> None:
+        # SB3 asks every env for pictures.
+        self.render_mode = render_mode if render_mode in self.metadata["render_modes"] else None
         self.dynamics = dynamics
         self.state = np.zeros(state_size)
         self.observation_space = observation_space
@@ -59,6 +69,11 @@ class CompiledEnv(gym.Env):
             raise ValueError(f"The action {action!r} is not in {self.action_space}.")
         reward, terminated = self.dynamics.step(self.state, int(action), self._rng)
         return self._observation(), float(reward), bool(terminated), False, {}
+
+    def render(self) -> Any:
+        if self.render_mode == "human":
+            print(self.state)
+        return str(self.state) if self.render_mode == "ansi" else None
 
     def _observation(self) -> Any:
         row = np.zeros(self._layout.size, self.observation_space.dtype)

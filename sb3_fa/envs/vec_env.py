@@ -38,6 +38,12 @@ def is_compilable(env: gym.Env) -> bool:
     return type(env) in TWINS
 
 
+def _step_limit(env: Any) -> int:
+    if not isinstance(env, gym.Wrapper):
+        return _NO_LIMIT
+    return min(getattr(env, "_max_episode_steps", _NO_LIMIT), _step_limit(env.env))
+
+
 def make_compiled_vec_env(
     env_id: str,
     n_envs: int = 1,
@@ -94,7 +100,7 @@ class CompiledVecEnv(VecEnv):
         self.simulator = Simulator(
             dynamics,
             first_action=int(actions.start),
-            step_limit=(self.spec and self.spec.max_episode_steps) or _NO_LIMIT,
+            step_limit=_step_limit(template),
             observation=np.zeros(self._layout.size, template.observation_space.dtype),
             states=np.zeros((n_envs, state_size)),
             rngs=np.array([rng_state(None) for _ in range(n_envs)]),
@@ -104,6 +110,7 @@ class CompiledVecEnv(VecEnv):
             n_finished=np.zeros(1, dtype=np.int64),
         )
         self._advance: Any = None
+        self._is_reset = False
         super().__init__(n_envs, template.observation_space, template.action_space)
         self.metadata = template.metadata
         self._start_time = time.time()
@@ -126,8 +133,8 @@ class CompiledVecEnv(VecEnv):
             if seed is not None:
                 self.simulator.rngs[env] = rng_state(seed)
         self._reset_seeds()
-        self._advance = self._advance or specialise(advance, self.simulator, self._step, True)
-        self._advance(self.simulator, self._step, True)
+        self._move(restarts=True)
+        self._is_reset = True
         return self._layout.unflatten(self._step.observations[NOW])
 
     def step_async(self, actions: np.ndarray) -> None:
@@ -139,11 +146,19 @@ class CompiledVecEnv(VecEnv):
 
     def step_wait(self) -> VecEnvStepReturn:
         self.check_is_reset()
-        self._advance(self.simulator, self._step, False)
+        self._move(restarts=False)
         return self.report(self._step, self.collect_episodes(self.num_envs))
 
+    def _move(self, restarts: bool) -> None:
+        self._advance = self._advance or specialise(advance, self.simulator, self._step, True)
+        self._advance(self.simulator, self._step, restarts)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has no machine code, and does not write to the Monitor file."""
+        return {**vars(self), "_advance": None, "_writer": None}
+
     def check_is_reset(self) -> None:
-        if self._advance is None:
+        if not self._is_reset:
             raise gym.error.ResetNeeded("The env must be reset before its first step.")
 
     def report(self, step: Step, episodes: Sequence[dict[str, Any]]) -> VecEnvStepReturn:
@@ -182,7 +197,7 @@ class CompiledVecEnv(VecEnv):
             self._writer.close()
 
     def get_images(self) -> Sequence[np.ndarray | None]:
-        return self.env_method("render")
+        return [self._template_as(env).render() for env in range(self.num_envs)]
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
         return [getattr(self._template_as(env), attr_name) for env in self._get_indices(indices)]
@@ -194,14 +209,20 @@ class CompiledVecEnv(VecEnv):
             return
         if len(set(envs)) != self.num_envs:
             raise ValueError(f"The copies of a compiled env share `{attr_name}`. Set it for all of them.")
+        if attr_name == "_max_episode_steps":
+            self.simulator = self.simulator._replace(step_limit=check_count(attr_name, value))
         setattr(self._template, attr_name, value)
-        self.simulator = self.simulator._replace(dynamics=self._read_dynamics()[1])
-        self._advance = self._advance and specialise(advance, self.simulator, self._step, True)
+        self._update_dynamics()
+
+    def _update_dynamics(self) -> None:
+        self.simulator, self._advance = self.simulator._replace(dynamics=self._read_dynamics()[1]), None
 
     def env_method(self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any) -> list[Any]:
         if method_name in ("reset", "step"):
             raise ValueError(f"The copies of a compiled env move together. Call `{method_name}` on the VecEnv.")
-        return [getattr(self._template_as(env), method_name)(*args, **kwargs) for env in self._get_indices(indices)]
+        results = [getattr(self._template_as(env), method_name)(*args, **kwargs) for env in self._get_indices(indices)]
+        self._update_dynamics()
+        return results
 
     def env_is_wrapped(self, wrapper_class: type[gym.Wrapper], indices: VecEnvIndices = None) -> list[bool]:
         return [wrapper_class is Monitor for _ in self._get_indices(indices)]

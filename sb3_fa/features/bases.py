@@ -51,6 +51,18 @@ class Flat(NamedTuple):
 
 
 @jit_methods
+class Lookup(NamedTuple):
+    """A given row of features for each state of one discrete dimension."""
+
+    table: np.ndarray
+    first_state: int
+
+    def encode(self, observation: np.ndarray, x: np.ndarray) -> None:
+        for i in range(len(x)):
+            x[i] = self.table[int(observation[0]) - self.first_state, i]
+
+
+@jit_methods
 class Fourier(NamedTuple):
     """cos(π c·s) for every c in {0, …, order}^d, in C order (Konidaris et al., 2011)."""
 

@@ -1,5 +1,6 @@
 """The range of each observation dimension that features are scaled to."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,14 @@ class Ranges:
         """Fix the missing bounds at the extremes seen."""
         self.known[:] = self._completed(np.where(np.isfinite(self.known), self.known, self.seen))
         self.refresh()
+
+    def freeze_around(self, observations: Iterable[np.ndarray]) -> None:
+        """Freeze, having seen these blocks of flat observations too."""
+        low, high = self.seen
+        for rows in observations:
+            low, high = np.minimum(low, rows.min(axis=0)), np.maximum(high, rows.max(axis=0))
+        self.seen[:] = low, high
+        self.freeze()
 
     def refresh(self) -> None:
         """Bring `scaling` and `is_frozen` up to date with `known`."""

@@ -21,7 +21,10 @@ POLICY_FORMAT = 1
 
 
 class ValuePolicy(BasePolicy):
-    """Estimates action values, and acts greedily or ε-greedily on them."""
+    """Estimates action values, and acts greedily or ε-greedily on them.
+
+    :param state_values: have one output, the state's value, and do not act. The prediction algorithms set this.
+    """
 
     is_linear: ClassVar[bool]
     #: The kinds of trace that make sense for this policy. The first is its default.
@@ -41,12 +44,20 @@ class ValuePolicy(BasePolicy):
         return policy
 
     def __init__(
-        self, observation_space: spaces.Space, action_space: spaces.Discrete, lr_schedule: Schedule | None = None
+        self,
+        observation_space: spaces.Space,
+        action_space: Any,
+        lr_schedule: Schedule | None = None,
+        state_values: bool = False,
     ) -> None:
         super().__init__(observation_space, action_space)
         self.layout = Layout(observation_space)
-        self.first_action = int(action_space.start)
-        self.n_outputs = int(action_space.n)
+        self.state_values = state_values
+        is_discrete = isinstance(action_space, spaces.Discrete)
+        self.first_action = int(action_space.start) if is_discrete else 0
+        #: Actions that are not `Discrete` are chosen in Python, and count as one.
+        self.n_actions = int(action_space.n) if is_discrete else 1
+        self.n_outputs = 1 if state_values else self.n_actions
         #: The ε of `predict(deterministic=False)`.
         self.exploration_rate = 0.0
         #: Used by `predict` alone, so that evaluating a model never changes how it trains.
@@ -88,6 +99,8 @@ class ValuePolicy(BasePolicy):
 
         :param action_masks: True for each action that may be chosen.
         """
+        if self.state_values:
+            raise ValueError("State values choose no action. The model's `predict` gives its target policy's.")
         rows, is_batch = self.layout.flatten(observation)
         q = self.evaluate(rows)
         if deterministic:
@@ -96,9 +109,12 @@ class ValuePolicy(BasePolicy):
             actions = np.empty(len(q), dtype=np.int64)
             draws = self.rng.random(len(q))
             act_on_rows(q, self._allowed(q, action_masks), float(self.exploration_rate), draws, actions)
-        if self.first_action:
-            actions += self.first_action
+        actions = self.env_actions(actions)
         return (actions if is_batch else actions[0]), state
+
+    def env_actions(self, indices: np.ndarray) -> np.ndarray:
+        """A new array of the actions with these places in the action space."""
+        return (indices + self.first_action if self.first_action else indices).astype(self.action_space.dtype)
 
     @staticmethod
     def _allowed(q: np.ndarray, action_masks: Any) -> np.ndarray:
@@ -121,10 +137,6 @@ class ValuePolicy(BasePolicy):
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         return {**self._arguments, "observation_space": self.observation_space, "action_space": self.action_space}
-
-    def __reduce__(self) -> Any:
-        # Compiled code and views of the weights cannot be pickled or copied, so the policy is built anew.
-        return unpack_policy, (type(self), *pack_policy(self)), {"exploration_rate": self.exploration_rate}
 
     def save(self, path: Any) -> None:
         """Save the policy alone. The old file survives a failure."""

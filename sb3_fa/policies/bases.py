@@ -47,6 +47,8 @@ class PolynomialPolicy(BasisPolicy):
     def __init__(self, *args: Any, degree: int = 3, joint_action: bool = False, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         degree, is_joint = check_count("degree", degree, low=0), check_flag("joint_action", joint_action)
+        if is_joint and self.state_values:
+            raise ValueError("`joint_action` is for action values, and this algorithm estimates state values.")
         size = self.layout.size
         n_variables = size + is_joint
         description = f"Polynomials of degree {degree} in {n_variables} variables"

@@ -6,11 +6,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch as th
+from scipy import sparse
 
 from sb3_fa.errors import check_count, check_number
 from sb3_fa.features.ranges import Ranges, per_dimension
 from sb3_fa.jit import specialise
-from sb3_fa.policies.base import ValuePolicy
+from sb3_fa.policies.base import ValuePolicy, pack_policy, unpack_policy
 from sb3_fa.rules.traces import DenseTrace, SparseTrace
 from sb3_fa.rules.values import DenseValues, SparseValues, encode_rows, evaluate_rows
 
@@ -31,6 +32,8 @@ class FeaturePolicy(ValuePolicy):
 
     is_linear = True
     trace_kinds: ClassVar[tuple[str, ...]] = ("dutch", "accumulating", "replacing")
+    #: What multiplies the learning rate, for each feature.
+    step_scales: np.ndarray
     _make_values: Callable[[], Any]
 
     def __init__(
@@ -70,12 +73,13 @@ class FeaturePolicy(ValuePolicy):
 
     def _build_sparse(self, features: Any, n_features: int, n_active: int) -> None:
         self._allocate(n_features, (n_features, self.n_outputs))
-        self._weights = self._storage
+        self._weights = self._storage[:, 0] if self.state_values else self._storage
         if self.initial_value:
             self._weights[:] = self.initial_value / n_active
         self.code = np.zeros(n_active, dtype=np.int64)
         scale = 1 / n_active if self.step_scale is None else self.step_scale
         self._make_values = functools.partial(SparseValues, features, self._storage.ravel(), self.n_outputs, scale)
+        self.step_scales = np.broadcast_to(scale, n_features)
         self._register()
 
     def _build_dense(
@@ -83,11 +87,12 @@ class FeaturePolicy(ValuePolicy):
     ) -> None:
         """`constant` selects the weights that carry `initial_value`. Joint features have one weight vector."""
         n = len(step_scales)
-        self._allocate(n, (n,) if is_joint else (self.n_outputs, n))
+        self._allocate(n, (n,) if is_joint or self.state_values else (self.n_outputs, n))
         self._weights = self._storage.T
         self._weights[constant] = self.initial_value
         self.code = np.zeros(n * self.n_outputs if is_joint else n)
         scales = step_scales if self.step_scale is None else np.full(n, self.step_scale)
+        self.step_scales = scales
         rest = self._storage.ravel(), self.n_outputs, scales, *((0, n) if is_joint else (n, 0))
         self._make_values = lambda: DenseValues(make_features(), *rest)
         self._register()
@@ -117,12 +122,21 @@ class FeaturePolicy(ValuePolicy):
 
     @property
     def weights(self) -> np.ndarray:
-        """The live weights, (n_features, n_actions). With `joint_action` there is one vector, (n_features,)."""
+        """The live weights: (n_features, n_actions), or (n_features,) for state values and with `joint_action`."""
         return self._weights
 
     @weights.setter
     def weights(self, weights: Any) -> None:
         self._weights[...] = weights
+
+    @property
+    def flat_weights(self) -> np.ndarray:
+        """The live weights in the order of `gradients`."""
+        return self._storage.ravel()
+
+    def __reduce__(self) -> Any:
+        # Compiled code and views of the weights cannot be pickled or copied, so the policy is built anew.
+        return unpack_policy, (type(self), *pack_policy(self)), {"exploration_rate": self.exploration_rate}
 
     def parameters_to_vector(self) -> np.ndarray:
         return self._weights.flatten()
@@ -156,11 +170,33 @@ class FeaturePolicy(ValuePolicy):
         self._evaluate_rows(self._checked_inputs(rows), outputs)
         return outputs
 
+    @functools.cached_property
+    def _encode_rows(self) -> Callable[[np.ndarray, np.ndarray], None]:
+        values = self.new_values()
+        return functools.partial(specialise(encode_rows, values, np.empty((0, 0)), self.code[None]), values)
+
     def encode(self, rows: np.ndarray) -> np.ndarray:
         """The code of each flat observation: its active indices, or its feature vector."""
-        args = self.new_values(), self._checked_inputs(rows), np.empty((len(rows), len(self.code)), self.code.dtype)
-        specialise(encode_rows, *args)(*args)
-        return args[-1]
+        codes = np.empty((len(rows), len(self.code)), self.code.dtype)
+        self._encode_rows(self._checked_inputs(np.ascontiguousarray(rows)), codes)
+        return codes
+
+    def gradients(self, rows: np.ndarray, shares: np.ndarray | None = None) -> Any:
+        """A new matrix, sparse if the features are, with ∇v̂ in each row; or Σ share × ∇q̂ over the actions."""
+        codes, n = self.encode(rows), len(rows)
+        if not self.is_sparse:
+            if shares is None:
+                return codes
+            blocks = codes.reshape(n, -1, self.n_features) * shares[:, :, None]
+            return blocks.sum(axis=1) if self._storage.ndim == 1 else blocks.reshape(n, -1)
+        amounts, counts = np.ones(n), np.ones(n, dtype=np.int32)
+        if shares is not None:
+            which, actions = shares.nonzero()
+            codes = codes[which] * self.n_outputs + actions[:, None]
+            amounts, counts = shares[which, actions].astype(np.float64), np.count_nonzero(shares, axis=1)
+        starts = np.concatenate([[0], np.cumsum(counts * len(self.code))]).astype(np.int32)
+        entries = np.repeat(amounts, len(self.code)), codes.ravel().astype(np.int32), starts
+        return sparse.csr_array(entries, shape=(n, self._storage.size))
 
     def features(self, observation: Any) -> np.ndarray:
         """The dense feature vector of one observation or a batch. With `joint_action`, one per action."""

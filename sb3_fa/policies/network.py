@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 import numpy as np
 import torch as th
 from gymnasium import spaces
+from stable_baselines3.common.preprocessing import is_image_space, is_image_space_channels_first
 from stable_baselines3.common.torch_layers import (
     BaseFeaturesExtractor,
     CombinedExtractor,
@@ -15,6 +16,7 @@ from stable_baselines3.common.utils import update_learning_rate
 from stable_baselines3.dqn.policies import QNetwork
 
 from sb3_fa.policies.base import ValuePolicy
+from sb3_fa.rules.replay import Targets
 
 _ROWS_PER_FORWARD_PASS = 4096
 
@@ -107,6 +109,8 @@ class MultiInputPolicy(MlpPolicy):
 
 
 def _network_space(space: Any) -> Any:
+    if is_image_space(space) and not is_image_space_channels_first(space):
+        raise ValueError(f"A network needs the channels of {space} first. SB3 moves them in a Dict, not in a Tuple.")
     if isinstance(space, spaces.Discrete):
         return spaces.Discrete(space.n)
     if space.shape == ():
@@ -118,7 +122,7 @@ class NetworkValues:
     """The `Values` of the rules, for a network."""
 
     def __init__(self, policy: MlpPolicy) -> None:
-        self._policy = policy
+        self._policy, self.n_outputs = policy, policy.n_outputs
         self.parameters = [parameter for parameter in policy.parameters() if parameter.requires_grad]
 
     def encode(self, observation: np.ndarray, x: np.ndarray) -> None:
@@ -146,6 +150,38 @@ class NetworkValues:
             parameter.grad = direction * -float(error)
         update_learning_rate(self._policy.optimizer, float(step_size))
         self._policy.optimizer.step()
+
+
+def replay_with_network(
+    policy: MlpPolicy,
+    codes: np.ndarray,
+    next_codes: np.ndarray,
+    batch_size: int,
+    targets: Targets,
+    order: np.ndarray,
+    step_size: float,
+    largest_error: float,
+) -> bool:
+    """`rules.replay.replay` for a network, with a batch in each pass."""
+    values = policy.new_values()
+    for first in range(0, len(order), batch_size):
+        batch, total = order[first : first + batch_size], None
+        for rows in np.array_split(batch, -(len(batch) // -_ROWS_PER_FORWARD_PASS)):
+            goals = targets.returns[rows]
+            if targets.discounts[rows].any():
+                with th.no_grad():
+                    bootstraps = policy.outputs(next_codes[targets.lasts[rows]])[:, 0].cpu().numpy()
+                goals = goals + targets.discounts[rows] * bootstraps
+            with th.enable_grad():
+                estimates = policy.outputs(codes[rows])[:, 0]
+            errors = targets.ratios[rows] * (goals - estimates.detach().cpu().numpy())
+            if not np.abs(errors).max() <= largest_error:
+                return False
+            shares = th.as_tensor(errors / len(batch)).to(estimates)
+            part = th.autograd.grad(estimates, values.parameters, shares, materialize_grads=True)
+            total = part if total is None else tuple(map(th.add, total, part))
+        values.move(total, step_size, 1.0)
+    return True
 
 
 class NetworkTrace:

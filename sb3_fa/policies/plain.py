@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from sb3_fa.features.bases import Flat, check_size
+from sb3_fa.features.bases import Flat, Lookup, check_size
 from sb3_fa.features.ranges import Ranges
 from sb3_fa.features.tiles import LARGEST_EXACT_TABLE, make_tiles
 from sb3_fa.policies.linear import FeaturePolicy
@@ -18,10 +18,11 @@ class LinearPolicy(FeaturePolicy):
     Beside continuous dimensions, or with over 2**20 joint values, each discrete dimension is one-hot by itself.
     Continuous ones are used as they are, unless `low` or `high` is given.
 
-    :param features: a function from one observation to a vector, used as it is.
+    :param features: a function from one observation to a vector, used as it is. For a `Discrete` observation it may
+        be a matrix with a row per state, which needs no Python on each step.
     """
 
-    def __init__(self, *args: Any, features: Callable[[Any], Any] | None = None, **kwargs: Any) -> None:
+    def __init__(self, *args: Any, features: Any = None, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         counts, discrete = self.layout.counts, self.layout.discrete
         is_given = ~np.isnan(self._given_bounds)
@@ -29,7 +30,8 @@ class LinearPolicy(FeaturePolicy):
         if self._is_scaled and (features is not None or is_given[:, discrete].any()):
             raise ValueError("`low` and `high` scale continuous dimensions, and do not apply to `features`.")
         if features is not None:
-            self._build_from_function(features)
+            self.ranges = Ranges(np.zeros(self.layout.size), np.ones(self.layout.size))
+            (self._build_from_function if callable(features) else self._build_from_matrix)(features)
         elif discrete.all() and (len(counts) == 1 or math.prod(counts) <= LARGEST_EXACT_TABLE):
             self._make_ranges(discrete_margin=0.5)
             table, n = make_tiles(self.ranges.scaling, 1, counts, [range(len(counts))], [False] * len(counts), 0)
@@ -46,15 +48,24 @@ class LinearPolicy(FeaturePolicy):
             self._build_flat(Flat(self.ranges.scaling, np.array(counts)), n, constant=-1)
 
     def _build_from_function(self, function: Callable[[Any], Any]) -> None:
-        if not callable(function):
-            raise ValueError(f"`features` must be a function from an observation to a vector, not {function!r}.")
         self._function = function
-        self.ranges = Ranges(np.zeros(self.layout.size), np.ones(self.layout.size))
         with np.errstate(all="ignore"):
             n = np.size(function(self.layout.unflatten(np.clip(0.0, self.layout.low, self.layout.high))))
         self.make_inputs = self._call_function
         # Every weight starts at the initial value, which is exact for features that sum to 1.
         self._build_flat(Flat(np.array([np.zeros(n), np.ones(n)]), np.zeros(n, dtype=np.int64)), n, slice(None))
+
+    def _build_from_matrix(self, matrix: Any) -> None:
+        table = np.array(matrix)
+        is_numeric = table.dtype.kind in "biuf" and table.size and np.isfinite(table).all()
+        if not (is_numeric and table.ndim == 2 and [len(table)] == self.layout.counts):
+            raise ValueError(
+                "`features` must be a function from an observation to a vector or, for a Discrete observation, "
+                f"a matrix of finite numbers with a row per state. It has the shape {table.shape}."
+            )
+        lookup = Lookup(np.ascontiguousarray(table, dtype=np.float64), int(self.layout.low[0]))
+        self._build_dense(lambda: lookup, np.ones(table.shape[1]), slice(None))
+        self.default_learning_rate = 0.1 / max((lookup.table**2).sum(axis=1).max(), 1)
 
     def _build_flat(self, flat: Flat, n_features: int, constant: Any) -> None:
         self._build_dense(lambda: flat, np.ones(n_features), constant)

@@ -1,5 +1,6 @@
 """The forms that a policy to be evaluated can take, behind one interface."""
 
+import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -12,7 +13,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 
 from sb3_fa.features.layout import Layout
-from sb3_fa.policies.base import ValuePolicy, pack_policy, unpack_policy
+from sb3_fa.policies.base import ValuePolicy, pack_policy, unpack_policy, write_masks
 from sb3_fa.policies.linear import FeaturePolicy
 from sb3_fa.rules.actors import LinearOdds, TableOdds
 
@@ -20,8 +21,24 @@ from sb3_fa.rules.actors import LinearOdds, TableOdds
 class FixedPolicy(ABC):
     """A policy that is followed or evaluated, and not learnt. It takes flat observations."""
 
+    #: The share of its choices that are uniform among the allowed actions, on top of `compiled_odds`.
+    exploration = 0.0
+
     def __init__(self, name: str, layout: Layout, action_space: Any) -> None:
         self.name, self.layout, self.action_space = name, layout, action_space
+        self.is_discrete = isinstance(action_space, spaces.Discrete)
+
+    def actions(self, rows: np.ndarray, rng: np.random.Generator, action_masks: Any = None) -> np.ndarray:
+        """Draw an action for each flat observation."""
+        if not self.is_discrete:
+            return self._other_actions(rows, rng)
+        cumulative = self.probabilities(rows, action_masks).cumsum(axis=1)
+        indices = (cumulative <= rng.random((len(rows), 1)) * cumulative[:, -1:]).sum(axis=1)
+        return (indices + self.action_space.start).astype(self.action_space.dtype)
+
+    def _other_actions(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """`actions`, where they are not `Discrete`."""
+        raise NotImplementedError
 
     @abstractmethod
     def probabilities(self, rows: np.ndarray, action_masks: Any = None) -> np.ndarray:
@@ -43,7 +60,11 @@ class FixedPolicy(ABC):
 
 
 def fixed_policy(name: str, source: Any, deterministic: bool, layout: Layout, action_space: Any) -> FixedPolicy:
-    """Make sense of the argument `name`: a model, a policy, a function, or action probabilities."""
+    """Make sense of the argument `name`: a model, a policy, a function, action probabilities, or None."""
+    if source is None:
+        return _Uniform(name, layout, action_space)
+    if isinstance(source, BaseAlgorithm) and getattr(source, "acts_by_target", False):
+        return fixed_policy(name, source.target_policy, source.target_deterministic, layout, action_space)  # type: ignore[attr-defined]
     if isinstance(source, dict) and "weights" in source:
         policy = unpack_policy(source["class"], source["arguments"], source["weights"])
         policy.exploration_rate = source["exploration_rate"]
@@ -55,9 +76,36 @@ def fixed_policy(name: str, source: Any, deterministic: bool, layout: Layout, ac
     return _Table(name, layout, action_space, source)
 
 
+class _Uniform(FixedPolicy):
+    exploration = 1.0
+
+    def probabilities(self, rows: np.ndarray, action_masks: Any = None) -> np.ndarray:
+        allowed = np.ones((len(rows), self.action_space.n), dtype=bool)
+        if action_masks is not None:
+            write_masks(allowed, action_masks)
+        return allowed / allowed.sum(axis=1, keepdims=True)
+
+    def _other_actions(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        actions = self._action_layout
+        draws = rng.uniform(actions.low, actions.high + actions.discrete, (len(rows), actions.size))
+        return actions.unflatten(np.where(actions.discrete, np.floor(draws), draws))
+
+    @functools.cached_property
+    def _action_layout(self) -> Layout:
+        return Layout(self.action_space)
+
+    def portable(self) -> None:
+        return None
+
+    def compiled_odds(self) -> TableOdds:
+        return TableOdds(np.zeros((1, self.action_space.n)), *np.zeros((2, self.layout.size)))
+
+
 class _Table(FixedPolicy):
     def __init__(self, name: str, layout: Layout, action_space: Any, source: Any) -> None:
         super().__init__(name, layout, action_space)
+        if not self.is_discrete:
+            raise ValueError(f"`{name}` must be a model, a policy or a function for the actions {action_space}.")
         try:
             self._given = np.array(source, dtype=np.float64)
         except (TypeError, ValueError) as error:
@@ -96,11 +144,18 @@ class _Function(FixedPolicy):
         self._function = function
 
     def probabilities(self, rows: np.ndarray, action_masks: Any = None) -> np.ndarray:
-        actions = [self._function(self.layout.unflatten(row)) for row in rows]
+        return self._one_hot(self._choices(rows))
+
+    def _other_actions(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return self._choices(rows).astype(self.action_space.dtype)
+
+    def _choices(self, rows: np.ndarray) -> np.ndarray:
+        actions, shape = [self._function(self.layout.unflatten(row)) for row in rows], self.action_space.shape
         for action in actions:
-            if isinstance(action, tuple) or np.size(action) != 1:
-                raise ValueError(f"`{self.name}` must return one action, not {action!r}.")
-        return self._one_hot(actions)
+            # A tuple is most likely what `predict` returns.
+            if isinstance(action, tuple) or np.size(action) != math.prod(shape):
+                raise ValueError(f"`{self.name}` must return one action of {self.action_space}, not {action!r}.")
+        return np.array([np.reshape(action, shape) for action in actions])
 
     def portable(self) -> Any:
         return self._function
@@ -113,6 +168,8 @@ class _Agent(FixedPolicy):
         self._policy: Any = source.policy if isinstance(source, BaseAlgorithm) else source
         if hasattr(self._policy, "lstm_actor"):
             raise ValueError(f"`{name}` is recurrent. Its actions depend on a state that observations do not show.")
+        if getattr(self._policy, "state_values", False):
+            raise ValueError(f"`{name}` estimates state values, and chooses no actions.")
         theirs = Layout(self._policy.observation_space)
         if self._policy.action_space != action_space or _shapes(theirs) != _shapes(layout):
             raise ValueError(
@@ -139,6 +196,18 @@ class _Agent(FixedPolicy):
         greedy = self._one_hot(policy.predict(observations, deterministic=True)[0])
         epsilon = 0.0 if self._deterministic else self._exploration_rate
         return (1 - epsilon) * greedy + epsilon / greedy.shape[1]
+
+    def _other_actions(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        observations = self.layout.unflatten(rows)
+        if self._deterministic:
+            return self._policy.predict(observations, deterministic=True)[0]
+        # SB3's policies draw from torch's global generator, which must neither change nor matter.
+        device, seed = self._policy.device, int(rng.integers(2**63))
+        with th.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+            (th.cuda.default_generators[device.index] if device.type == "cuda" else th.default_generator).manual_seed(
+                seed
+            )
+            return self._policy.predict(observations, deterministic=False)[0]
 
     def portable(self) -> Any:
         arguments, weights = pack_policy(self._policy)

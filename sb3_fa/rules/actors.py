@@ -1,4 +1,7 @@
-"""Policies as the learner sees them. An actor can `act`, given a uniform draw, and `expect` an action value."""
+"""Policies as the learner sees them.
+
+An actor can `act`, which turns a uniform draw into an action and its importance ratio, and `expect` an action value.
+"""
 
 from typing import Any, NamedTuple
 
@@ -78,8 +81,8 @@ class GreedyActor(NamedTuple):
 
     unused: bool = False  # Numba has no empty NamedTuple
 
-    def act(self, situation: Situation, draw: float) -> int:
-        return act_greedily(situation.q, situation.allowed, situation.epsilon, draw)
+    def act(self, situation: Situation, draw: float) -> tuple[int, float]:
+        return act_greedily(situation.q, situation.allowed, situation.epsilon, draw), 1.0
 
     def expect(self, situation: Situation) -> float:
         total, n_allowed = 0.0, 0
@@ -95,24 +98,64 @@ class FixedActor(NamedTuple):
     """Follows given odds: anything that can `weigh` the actions in a situation."""
 
     odds: Any
+    #: The share of its choices that are uniform among the allowed actions.
+    exploration: float
     probabilities: np.ndarray  # scratch
 
-    def act(self, situation: Situation, draw: float) -> int:
+    def weigh(self, situation: Situation) -> None:
         self.odds.weigh(situation, self.probabilities)
+        if self.exploration:
+            n_allowed = 0
+            for action in range(len(situation.allowed)):
+                n_allowed += situation.allowed[action]
+            for action in range(len(situation.allowed)):
+                uniform = situation.allowed[action] / n_allowed
+                self.probabilities[action] += self.exploration * (uniform - self.probabilities[action])
+
+    def act(self, situation: Situation, draw: float) -> tuple[int, float]:
         picked = 0
-        for action in range(len(self.probabilities)):
-            # Rounding must never select an impossible action.
-            if (draw >= 0.0) & (self.probabilities[action] > 0.0):
-                picked = action
-            draw -= self.probabilities[action]
-        return picked
+        if len(situation.allowed) > 1:
+            self.weigh(situation)
+            for action in range(len(situation.allowed)):
+                # Rounding must never select an impossible action.
+                if (draw >= 0.0) & (self.probabilities[action] > 0.0):
+                    picked = action
+                draw -= self.probabilities[action]
+        return picked, 1.0
 
     def expect(self, situation: Situation) -> float:
-        self.odds.weigh(situation, self.probabilities)
+        self.weigh(situation)
         total = 0.0
-        for action in range(len(self.probabilities)):
+        for action in range(len(situation.q)):
             total += self.probabilities[action] * situation.q[action]
         return total
+
+
+UNCOVERED = (
+    "`behavior_policy` never takes an action that `target_policy` can take, so no ratio can correct for it. "
+    "Give it as probabilities, or as a model that explores."
+)
+
+
+@jit_methods
+class OffPolicyActor(NamedTuple):
+    """Acts by one policy, on behalf of another."""
+
+    behavior: FixedActor
+    target: FixedActor
+
+    def act(self, situation: Situation, draw: float) -> tuple[int, float]:
+        action, _ = self.behavior.act(situation, draw)
+        if len(situation.allowed) == 1:
+            return action, 1.0
+        self.target.weigh(situation)
+        for other in range(len(situation.allowed)):
+            if self.target.probabilities[other] > 0.0 and self.behavior.probabilities[other] == 0.0:
+                raise ValueError(UNCOVERED)
+        return action, self.target.probabilities[action] / self.behavior.probabilities[action]
+
+    def expect(self, situation: Situation) -> float:
+        return self.target.expect(situation)
 
 
 @jit_methods

@@ -7,8 +7,8 @@ import numpy as np
 from sb3_fa.features.layout import LARGEST, first_invalid
 from sb3_fa.jit import jit_methods
 from sb3_fa.rng import uniform
-from sb3_fa.rules.actors import Situation, best_value
-from sb3_fa.rules.updates import Limits
+from sb3_fa.rules.actors import Situation, act_greedily
+from sb3_fa.rules.updates import DIVERGENCE_RATIO, Outcome
 from sb3_fa.rules.window import Window
 from sb3_fa.step import FINAL, NOW, RUNNING, STARTED, TERMINATED, TRUNCATED, Step
 
@@ -19,8 +19,6 @@ DONE, FULL = 0, -1
 BAD_REWARD, BAD_OBSERVATION, BAD_FINAL_OBSERVATION, DIVERGED = range(1, 5)
 #: Entries of `Learner.controls`.
 STEP_SIZE, EPSILON, WARMING_UP, LARGEST_REWARD = range(4)
-#: An error this many times the largest reward, or than 1, counts as divergence.
-_DIVERGENCE_RATIO = 1e12
 
 
 @jit_methods
@@ -80,22 +78,23 @@ class Learner(NamedTuple):
         if ending != STARTED:
             window.rewards[env, window.place(env, window.lengths[env])] = step.rewards[env]
             window.lengths[env] += 1
-            bootstrap, cuts = 0.0, False
+            moment = NOW if ending == RUNNING else FINAL
+            bootstrap, output, carry = 0.0, 0, 1.0
             if ending != TERMINATED:
-                moment = NOW if ending == RUNNING else FINAL
                 situation = self.look(step, moment, env, True)
-                action = self.choose(step, situation) if self.acts_first else 0
-                if self.bootstrap == SAMPLED:
-                    bootstrap = self.q[action]
-                elif self.bootstrap == MAXIMUM:
-                    bootstrap = best_value(self.q, self.allowed[moment, env])
-                    cuts = self.q[action] < bootstrap
-                else:
-                    bootstrap = self.actor.expect(situation)
-            limits = Limits(self.controls[STEP_SIZE], _DIVERGENCE_RATIO * self.controls[LARGEST_REWARD])
+                if self.acts_first:
+                    output, carry = self.choose(step, situation)
+                if self.bootstrap == MAXIMUM:
+                    chosen, output = self.q[output], act_greedily(self.q, situation.allowed, 0.0, 0.0)
+                    carry = 0.0 if chosen < self.q[output] else 1.0
+                bootstrap = self.actor.expect(situation) if self.bootstrap == EXPECTED else self.q[output]
+            step_size, largest_error = self.controls[STEP_SIZE], DIVERGENCE_RATIO * self.controls[LARGEST_REWARD]
+            outcome = Outcome(
+                ending, step.observations[moment, env], bootstrap, output, carry, step_size, largest_error
+            )
             if self.controls[WARMING_UP]:
                 window.drop(env, window.lengths[env])
-            elif not self.rule.update(self.values, window, env, bootstrap, ending != RUNNING, cuts, limits):
+            elif not self.rule.update(self.values, window, env, outcome):
                 return False
         if ending != RUNNING or not self.acts_first:
             self.choose(step, self.look(step, NOW, env, ending != RUNNING))
@@ -110,7 +109,10 @@ class Learner(NamedTuple):
         observation, allowed = step.observations[moment, env], self.allowed[moment, env]
         return Situation(moment, env, observation, self.q, allowed, self.controls[EPSILON])
 
-    def choose(self, step: Step, situation: Situation) -> int:
-        env, action = situation.env, self.actor.act(situation, uniform(self.rng))
-        self.window.outputs[env, self.window.place(env, self.window.lengths[env])] = step.actions[env] = action
-        return action
+    def choose(self, step: Step, situation: Situation) -> tuple[int, float]:
+        """Pick the env's next action. Returns the output that stands for it, and its importance ratio."""
+        env, window = situation.env, self.window
+        action, ratio = self.actor.act(situation, uniform(self.rng))
+        place, output = window.place(env, window.lengths[env]), action if len(self.q) > 1 else 0
+        step.actions[env], window.outputs[env, place], window.ratios[env, place] = action, output, ratio
+        return output, ratio

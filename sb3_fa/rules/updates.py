@@ -1,7 +1,7 @@
 """The learning rules, after Sutton & Barto, 2nd ed.
 
-`update` is called when a step has joined the window. `bootstrap` is the estimate for the state that it led to,
-0 at termination. It returns False, with the weights still finite, if the estimates have diverged.
+`update` is called when a step has joined the window. It returns False, with the weights still finite, if the
+estimates have diverged. ρ is a step's importance ratio, which is 1 on-policy.
 """
 
 from typing import Any, NamedTuple
@@ -9,25 +9,36 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sb3_fa.jit import jit_methods
+from sb3_fa.rules.corrections import Correction, Pair
 from sb3_fa.rules.values import Values
 from sb3_fa.rules.window import Window
+from sb3_fa.step import RUNNING, TERMINATED
 
 ACCUMULATING, REPLACING, DUTCH = range(3)
 TRACE_KINDS = {"accumulating": ACCUMULATING, "replacing": REPLACING, "dutch": DUTCH}
 #: Monte Carlo is the n-step rule with this n.
 WHOLE_EPISODE = 2**62
+#: An error this many times the largest reward, or than 1, counts as divergence.
+DIVERGENCE_RATIO = 1e12
 
 
-class Limits(NamedTuple):
-    """What holds for one update, beside the transition itself."""
+class Outcome(NamedTuple):
+    """Where the newest step led, and what holds for its update."""
 
+    ending: int
+    observation: np.ndarray
+    #: The estimate for that state, 0 at termination, and the output that gave it.
+    bootstrap: float
+    output: int
+    #: What the next action leaves of a trace: its ρ, or 0 where Watkins's Q(λ) explores.
+    carry: float
     step_size: float
     largest_error: float
 
 
 @jit_methods
 class NStepRule(NamedTuple):
-    """w += α (G − q̂) ∇q̂, with G = r₁ + γ r₂ + … + γⁿ × bootstrap (chapter 10).
+    """w += α ρ₁…ρₙ (G − q̂) ∇q̂, with G = r₁ + γ r₂ + … + γⁿ × bootstrap (chapters 7 and 10).
 
     Rewards count relative to the average reward R̄, which follows R̄ += β (G − q̂). It stays 0 when β is 0.
     """
@@ -37,54 +48,52 @@ class NStepRule(NamedTuple):
     average_reward_rate: float
     average_reward: np.ndarray  # (1,)
 
-    def update(
-        self, values: Values, window: Window, env: int, bootstrap: float, ends: bool, _cuts: bool, limits: Limits
-    ) -> bool:
-        length, total = window.lengths[env], bootstrap
-        if not ends:
+    def update(self, values: Values, window: Window, env: int, outcome: Outcome) -> bool:
+        length, total, ratio = window.lengths[env], outcome.bootstrap, 1.0
+        if outcome.ending == RUNNING:
             if length < self.n_steps:
                 return True
             while length > 0:
                 length -= 1
-                total = self.discount(window.rewards[env, window.place(env, length)], total)
-            return self.correct_oldest(values, window, env, total, limits)
+                place = window.place(env, length)
+                total, ratio = self.discount(window.rewards[env, place], total), ratio * window.ratios[env, place]
+            return self.correct_oldest(values, window, env, total, ratio, outcome)
         # One backward pass replaces each reward by its return. The updates then go in time order.
         for age in range(length - 1, -1, -1):
             place = window.place(env, age)
             total = window.rewards[env, place] = self.discount(window.rewards[env, place], total)
+            ratio = window.ratios[env, place] = ratio * window.ratios[env, place]
         for _ in range(length):
-            if not self.correct_oldest(values, window, env, window.rewards[env, window.place(env, 0)], limits):
+            place = window.place(env, 0)
+            total, ratio = window.rewards[env, place], window.ratios[env, place]
+            if not self.correct_oldest(values, window, env, total, ratio, outcome):
                 return False
         return True
 
     def discount(self, reward: float, rest: float) -> float:
         return reward - self.average_reward[0] + self.gamma * rest
 
-    def correct_oldest(self, values: Values, window: Window, env: int, target: float, limits: Limits) -> bool:
+    def correct_oldest(
+        self, values: Values, window: Window, env: int, target: float, ratio: float, outcome: Outcome
+    ) -> bool:
         place = window.place(env, 0)
         x, output = window.codes[env, place], window.outputs[env, place]
-        error = target - values.estimate(x, output)
-        if not abs(error) <= limits.largest_error:
+        error = ratio * (target - values.estimate(x, output))
+        if not abs(error) <= outcome.largest_error:
             return False
-        values.nudge(x, output, limits.step_size, error)
+        values.nudge(x, output, outcome.step_size, error)
         if self.average_reward_rate:
             self.average_reward[0] += self.average_reward_rate * error
         window.drop(env, 1)
         return True
 
-    def snapshot(self) -> dict[str, np.ndarray]:
-        return {}
-
-    def restore(self, saved: dict[str, np.ndarray]) -> None:
-        """The rule has no memory of the episode beyond the window."""
-
 
 @jit_methods
 class TraceRule(NamedTuple):
-    """w += α δ z, with δ = r + γ × bootstrap − q̂ and an eligibility trace z that decays by γλ (chapter 12).
+    """w += α δ z, with δ = r + γ × bootstrap − q̂ and an eligibility trace z = ρ (γλ z + x) (chapter 12).
 
-    Dutch traces are the true online form: z = γλz + (1 − αγλ z·x) x and w += α (δ + q̂ − q̂_old) z − α (q̂ − q̂_old) x.
-    `cuts` drops the trace after this update, as Watkins's Q(λ) does before an exploring action.
+    Dutch traces are the true online form: z = ρ (γλ z + (1 − αργλ z·x) x), and with the drift d = q̂ − q̂_old,
+    w += α (δ + d) z − α ρ d x (van Hasselt, Mahmood and Sutton, 2014).
     """
 
     trace: Any
@@ -93,26 +102,24 @@ class TraceRule(NamedTuple):
     trace_decay: float
     last_bootstraps: np.ndarray  # q̂_old per env
 
-    def update(
-        self, values: Values, window: Window, env: int, bootstrap: float, ends: bool, cuts: bool, limits: Limits
-    ) -> bool:
-        place = window.place(env, 0)
-        x, output = window.codes[env, place], window.outputs[env, place]
+    def update(self, values: Values, window: Window, env: int, outcome: Outcome) -> bool:
+        place, goes_on = window.place(env, 0), outcome.ending == RUNNING
+        x, output, ratio = window.codes[env, place], window.outputs[env, place], window.ratios[env, place]
         estimate = values.estimate(x, output)
-        error = window.rewards[env, place] + self.gamma * bootstrap - estimate
-        if not abs(error) <= limits.largest_error:
+        error = window.rewards[env, place] + self.gamma * outcome.bootstrap - estimate
+        if not abs(error) <= outcome.largest_error:
             return False
-        gain, drift = 1.0, 0.0
+        gain, drift = ratio, 0.0
         if self.kind == DUTCH:
-            gain -= limits.step_size * self.trace.overlap(values, env, x, output)
+            gain *= 1.0 - outcome.step_size * self.trace.overlap(values, env, x, output)
             drift = estimate - self.last_bootstraps[env]
-            self.last_bootstraps[env] = 0.0 if ends else bootstrap
-            values.nudge(x, output, limits.step_size, -drift)
+            self.last_bootstraps[env] = outcome.bootstrap if goes_on else 0.0
+            values.nudge(x, output, outcome.step_size, -ratio * drift)
         elif self.kind == REPLACING:
             self.trace.erase(values, env, x, output)
         self.trace.mark(values, env, x, output, gain)
-        decay = 0.0 if ends or cuts else self.gamma * self.trace_decay
-        self.trace.apply(values, env, limits.step_size, error + drift, decay)
+        decay = self.gamma * self.trace_decay * outcome.carry if goes_on else 0.0
+        self.trace.apply(values, env, outcome.step_size, error + drift, decay)
         window.drop(env, 1)
         return True
 
@@ -122,3 +129,25 @@ class TraceRule(NamedTuple):
     def restore(self, saved: dict[str, np.ndarray]) -> None:
         self.trace.restore(saved)
         self.last_bootstraps[:] = saved["last_bootstraps"]
+
+
+@jit_methods
+class CorrectedRule(NamedTuple):
+    """One step with a gradient `Correction`."""
+
+    correction: Correction
+    gamma: float
+
+    def update(self, values: Values, window: Window, env: int, outcome: Outcome) -> bool:
+        place = window.place(env, 0)
+        x, output, ratio = window.codes[env, place], window.outputs[env, place], window.ratios[env, place]
+        error = ratio * (window.rewards[env, place] + self.gamma * outcome.bootstrap - values.estimate(x, output))
+        expected = self.correction.expected_error(x, output)
+        if not abs(error) + abs(expected) <= outcome.largest_error:
+            return False
+        discount = 0.0 if outcome.ending == TERMINATED else self.gamma
+        pair = Pair(x, output, window.codes[env, window.place(env, 1)], outcome.output, discount, ratio)
+        self.correction.regularise(outcome.step_size)
+        self.correction.apply(values, pair, error, expected, outcome.step_size, 1.0)
+        window.drop(env, 1)
+        return True

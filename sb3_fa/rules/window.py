@@ -8,6 +8,7 @@ from sb3_fa.jit import jit_methods
 
 #: The most memory that waiting steps may take.
 LARGEST_WINDOW_BYTES = 2**32
+_RINGS = ("codes", "outputs", "rewards", "ratios")
 
 
 @jit_methods
@@ -17,6 +18,7 @@ class Window(NamedTuple):
     codes: np.ndarray  # (n_envs, capacity, code size); the capacity is a power of two
     outputs: np.ndarray  # (n_envs, capacity): the action taken, or 0 for state values
     rewards: np.ndarray
+    ratios: np.ndarray
     starts: np.ndarray  # (n_envs,)
     lengths: np.ndarray
 
@@ -24,7 +26,7 @@ class Window(NamedTuple):
     def empty(cls, n_envs: int, n_steps: int, code: np.ndarray) -> "Window":
         """A window with room for `n_steps` finished steps, with codes like `code`."""
         shape = (n_envs, 1 << int(n_steps).bit_length())
-        n_bytes = shape[0] * shape[1] * (code.nbytes + 16)
+        n_bytes = shape[0] * shape[1] * (code.nbytes + 24)
         if n_bytes > LARGEST_WINDOW_BYTES:
             raise ValueError(
                 f"Holding {n_steps:,} steps per env until their update would take {n_bytes:,} bytes, over the limit of "
@@ -32,7 +34,7 @@ class Window(NamedTuple):
             )
         starts, lengths = np.zeros((2, n_envs), dtype=np.int64)
         codes = np.zeros((*shape, len(code)), code.dtype)
-        return cls(codes, np.zeros(shape, np.int64), np.zeros(shape), starts, lengths)
+        return cls(codes, np.zeros(shape, np.int64), np.zeros(shape), np.zeros(shape), starts, lengths)
 
     def place(self, env: int, age: int) -> np.uint64:
         """Where the step that is `age` steps after the oldest one lies."""
@@ -50,7 +52,7 @@ class Window(NamedTuple):
     def snapshot(self) -> dict[str, np.ndarray]:
         envs = np.arange(len(self.starts))[:, None]
         places = (self.starts[:, None] + np.arange(self.lengths.max() + 1)) % self.rewards.shape[1]
-        rings = {name: getattr(self, name)[envs, places] for name in ("codes", "outputs", "rewards")}
+        rings = {name: getattr(self, name)[envs, places] for name in _RINGS}
         return {**rings, "lengths": self.lengths}
 
     def restored(self, saved: dict[str, np.ndarray]) -> "Window":
@@ -59,7 +61,7 @@ class Window(NamedTuple):
         if not ((saved["lengths"] >= 0) & (saved["lengths"] < n_saved)).all():
             raise ValueError("The saved window is damaged.")
         window = Window.empty(len(self.starts), n_saved, self.codes[0, 0])
-        for name in ("codes", "outputs", "rewards"):
+        for name in _RINGS:
             getattr(window, name)[:, :n_saved] = saved[name]
         window.lengths[:] = saved["lengths"]
         return window

@@ -1,0 +1,327 @@
+"""LSTD, LSTDQ and LSPI."""
+
+from abc import abstractmethod
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from sb3_fa.algorithms.base import ActionValues
+from sb3_fa.algorithms.checkpoint import prefixed, under
+from sb3_fa.algorithms.offline import DataAlgorithm, PredictionAlgorithm
+from sb3_fa.algorithms.options import check_lookahead
+from sb3_fa.algorithms.recording import RecordingRun
+from sb3_fa.algorithms.roles import Roles
+from sb3_fa.algorithms.run import Method
+from sb3_fa.data.steps import Steps
+from sb3_fa.errors import DivergenceError, check_count, check_names, check_number
+from sb3_fa.policies.linear import FeaturePolicy
+from sb3_fa.rules.learner import SAMPLED
+from sb3_fa.rules.updates import WHOLE_EPISODE
+from sb3_fa.solvers.equations import Equations, Recipe, stream_terms
+from sb3_fa.solvers.solve import solve
+
+Model = TypeVar("Model", bound="LeastSquares")
+
+#: A dense A of this many weights takes 512 MiB.
+MOST_DENSE_WEIGHTS = 2**13
+_MOST_UNEXPLAINED = 1e-4
+
+
+class LeastSquares(DataAlgorithm):
+    """Solves for the weights from all the experience so far. The other arguments are `DataAlgorithm`'s.
+
+    `learn` and `fit` solve as they end. In between, `value`, `q_values`, `predict` and `save` solve when called.
+
+    :param ridge: added to the diagonal of A, which is a sum over steps. It pulls values towards `initial_value`.
+    """
+
+    policy: FeaturePolicy
+    _run: RecordingRun
+
+    def __init__(self, *args: Any, ridge: float = 0.0, **kwargs: Any) -> None:
+        self.ridge = ridge
+        super().__init__(*args, **kwargs)
+
+    def _setup_model(self) -> None:
+        super()._setup_model()
+        self._first_weights, self._is_solved = self.policy.flat_weights.copy(), True
+        self._forget()
+
+    def _check_arguments(self) -> None:
+        if not self.policy.is_linear:
+            raise ValueError(f"{type(self).__name__} needs a linear policy, not {type(self.policy).__name__}.")
+        n = self.policy.weights.size
+        if not self.policy.is_sparse and n > MOST_DENSE_WEIGHTS:
+            raise ValueError(
+                f"Least squares on {n:,} dense weights would take {8 * n * n:,} bytes; the limit is "
+                f"{MOST_DENSE_WEIGHTS:,} weights. Use a smaller basis, or TilePolicy."
+            )
+        super()._check_arguments()
+        self.ridge = check_number("ridge", self.ridge, 0)
+
+    def _new_run(self) -> RecordingRun:
+        return RecordingRun(self)
+
+    def _method(self) -> Method:
+        return Method(SAMPLED, self.gamma)
+
+    @abstractmethod
+    def _forget(self) -> None:
+        """Start again with no experience."""
+
+    @abstractmethod
+    def _absorb(self, streams: list[Steps]) -> list[int]:
+        """See `RecordingRun`."""
+
+    @abstractmethod
+    def _add(self, blocks: Iterable[Steps], reset: bool) -> None:
+        """Take in a data set: all of it, or after an error none."""
+
+    @abstractmethod
+    def _solve(self, is_strict: bool) -> None:
+        """Set the weights. If no finite ones fit, raise if `is_strict`, and else take the nearest."""
+
+    def fit(self: Model, data: Any, reset: bool = False) -> Model:
+        """Add the data to the experience so far, solve, and return the model.
+
+        :param data: `Transitions`, an SB3 replay buffer, a Minari data set or a data frame.
+        :param reset: forget the earlier experience.
+        """
+        transitions = self._transitions(data)
+        self._learn_ranges_from(self._blocks(transitions))
+        self._add(self._blocks(transitions), reset)
+        if reset:
+            self._run.forget()
+        self._finish_learning()
+        return self
+
+    def _finish_learning(self) -> None:
+        self._is_solved = True
+        self._solve(is_strict=True)
+
+    def _solution(self, equations: Equations, is_strict: bool) -> np.ndarray:
+        a, b, _ = equations
+        change, unexplained = solve(a, b - a @ self._first_weights, self.ridge)
+        if is_strict and unexplained > _MOST_UNEXPLAINED:
+            raise DivergenceError(
+                "No finite values fit these data, as when `gamma` is 1 and no episode terminates. "
+                "Add more data, or use a lower `gamma` or a `ridge`."
+            )
+        return self._first_weights + change
+
+    def _solve_if_needed(self) -> None:
+        if not vars(self).get("_is_solved", True):
+            self._is_solved = True
+            self._solve(is_strict=False)
+
+    def value(self, observation: Any) -> Any:
+        self._solve_if_needed()
+        return super().value(observation)
+
+    def get_parameters(self) -> dict[str, dict]:
+        self._solve_if_needed()
+        return super().get_parameters()
+
+    def save(self, *args: Any, **kwargs: Any) -> None:
+        self._solve_if_needed()
+        super().save(*args, **kwargs)
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_first_weights", "_is_solved", "_sums", "_experience"]
+
+
+class Evaluator(LeastSquares):
+    """Keeps only the sums A and b, so its memory does not grow with the data."""
+
+    acts_by_target = True
+
+    @abstractmethod
+    def _recipe(self) -> Recipe: ...
+
+    def _forget(self) -> None:
+        self._sums = Equations.zeros(self.policy)
+        self._summed_with = self._summing_settings()
+
+    def _summing_settings(self) -> list[Any]:
+        return list(self._recipe()[1:5])
+
+    def _sums_to_extend(self) -> Equations:
+        if self._sums.n_steps and self._summed_with != self._summing_settings():
+            raise ValueError(
+                "The experience so far was summed with another `gamma`, `n_steps`, `trace_decay` or `objective`. "
+                "Use `fit(data, reset=True)`, or a new model."
+            )
+        self._summed_with = self._summing_settings()
+        return self._sums
+
+    def _with_streams(self, streams: list[Steps]) -> tuple[Equations, list[int]]:
+        recipe = self._recipe()
+        n_ready = [recipe.n_ready(steps) for steps in streams]
+        terms = (terms for steps, n in zip(streams, n_ready, strict=True) if n for terms in recipe.terms(steps, n))
+        return self._sums_to_extend().with_terms(terms), n_ready
+
+    def _absorb(self, streams: list[Steps]) -> list[int]:
+        self._sums, n_used = self._with_streams(streams)
+        return n_used
+
+    def _summed(self, blocks: Iterable[Steps], sums: Equations) -> Equations:
+        for terms in stream_terms(self._recipe(), blocks):
+            sums = sums.with_terms(terms)
+        return sums
+
+    def _add(self, blocks: Iterable[Steps], reset: bool) -> None:
+        self._sums = self._summed(blocks, Equations.zeros(self.policy) if reset else self._sums_to_extend())
+        self._summed_with = self._summing_settings()
+
+    def equations(self) -> Equations:
+        """A, b and the number of steps that they sum, with the weights in the order of `policy.flat_weights`."""
+        return self._with_streams(self._run.pending())[0]
+
+    def _solve(self, is_strict: bool) -> None:
+        self.policy.flat_weights[:] = self._solution(self.equations(), is_strict)
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_summed_with"]
+
+    def _get_state(self) -> dict[str, np.ndarray]:
+        sums = {**self._sums.snapshot(), "settings": np.array([float(setting) for setting in self._summed_with])}
+        return {**super()._get_state(), **prefixed("sums/", sums)}
+
+    def _set_state(self, state: dict[str, np.ndarray]) -> None:
+        super()._set_state(state)
+        self._sums, self._summed_with = Equations.restored(under("sums/", state)), state["sums/settings"].tolist()
+
+
+class LSTD(Evaluator, PredictionAlgorithm):
+    """Least-squares state values. The other arguments are `LeastSquares`'s.
+
+    :param n_steps: how many rewards come before the bootstrap.
+    :param trace_decay: λ.
+    :param objective: "td" for the fixed point of TD; "mc" for regression on returns; "residual" for the least
+        squared TD error, which is biased where transitions are random.
+    """
+
+    def __init__(
+        self, *args: Any, n_steps: int = 1, trace_decay: float = 0.0, objective: str = "td", **kwargs: Any
+    ) -> None:
+        self.n_steps, self.trace_decay, self.objective = n_steps, trace_decay, objective
+        super().__init__(*args, **kwargs)
+
+    def _check_arguments(self) -> None:
+        super()._check_arguments()
+        check_lookahead(self)
+        check_names("`objective`", [self.objective], ("td", "mc", "residual"))
+        if self.objective != "td" and (self.n_steps > 1 or self.trace_decay):
+            raise ValueError(f"objective='{self.objective}' does not combine with `n_steps` or `trace_decay`.")
+
+    def _recipe(self) -> Recipe:
+        if self.objective == "mc" or (self.trace_decay == 1 and self.behavior_policy is None):
+            return Recipe(self.policy, self.gamma, WHOLE_EPISODE)
+        return Recipe(self.policy, self.gamma, self.n_steps, self.trace_decay, self.objective == "residual")
+
+
+class ActionLeastSquares(ActionValues, LeastSquares):
+    """Least squares for action values, which can use any policy's data."""
+
+    policy: FeaturePolicy
+
+    def _check_arguments(self) -> None:
+        super()._check_arguments()
+        if self.env is not None and self.env.has_attr("action_masks"):
+            raise ValueError(
+                f"{type(self).__name__} learns from data that hold no action masks. Use Sarsa or QLearning."
+            )
+
+    def q_values(self, observation: Any) -> np.ndarray:
+        self._solve_if_needed()
+        return super().q_values(observation)
+
+
+class LSTDQ(ActionLeastSquares, Evaluator):
+    """Least-squares action values of `target_policy`, from any policy's data. See `LeastSquares` for its arguments.
+
+    :param exploration_rate: without a `behavior_policy`, `learn` follows the target but for this share of random
+        actions, so that every action's value is learnt.
+    """
+
+    def __init__(self, *args: Any, exploration_rate: float = 0.2, **kwargs: Any) -> None:
+        self.exploration_rate = exploration_rate
+        super().__init__(*args, **kwargs)
+
+    def _check_arguments(self) -> None:
+        super()._check_arguments()
+        self.exploration_rate = check_number("exploration_rate", self.exploration_rate, 0, 1)
+
+    def _new_actor(self, roles: Roles) -> Any:
+        if self.behavior_policy is None:
+            return roles.follow(self._target, self.exploration_rate)
+        return roles.follow(self._fixed_policy("behavior_policy"))
+
+    def _recipe(self) -> Recipe:
+        return Recipe(self.policy, self.gamma, probabilities=self._target.probabilities)
+
+
+class LSPI(ActionLeastSquares):
+    """Least-squares policy iteration (Lagoudakis and Parr, 2003). It keeps its data, which each iteration reads.
+
+    `learn` gathers data by `behavior_policy`. `target_policy` is the first policy to be evaluated. Both are uniformly
+    random if None. The other arguments are `LeastSquares`'s.
+
+    :param n_iterations: the most rounds of LSTDQ and greedy improvement. It stops once the policy repeats itself.
+    """
+
+    def __init__(self, *args: Any, n_iterations: int = 20, ridge: float = 0.01, **kwargs: Any) -> None:
+        self.n_iterations = n_iterations
+        super().__init__(*args, ridge=ridge, **kwargs)
+
+    def _check_arguments(self) -> None:
+        super()._check_arguments()
+        self.n_iterations = check_count("n_iterations", self.n_iterations)
+
+    @property
+    def _target(self) -> None:
+        return None
+
+    def _new_actor(self, roles: Roles) -> Any:
+        return roles.follow(self._fixed_policy("behavior_policy"))
+
+    def _forget(self) -> None:
+        self._experience: list[Steps] = []
+
+    def _absorb(self, streams: list[Steps]) -> list[int]:
+        if any(steps.size for steps in streams):
+            self._experience.append(Steps.joined(streams))
+        return [steps.size for steps in streams]
+
+    def _add(self, blocks: Iterable[Steps], reset: bool) -> None:
+        self._experience = [*([] if reset else self._experience), *blocks]
+
+    def _solve(self, is_strict: bool) -> None:
+        policy, pending = self.policy, self._run.pending()
+        blocks = [*self._experience, *([Steps.joined(pending)] if any(steps.size for steps in pending) else [])]
+        probabilities, seen = self._fixed_policy("target_policy").probabilities, set()
+        for _ in range(self.n_iterations if blocks else 0):
+            recipe, sums = Recipe(policy, self.gamma, probabilities=probabilities), Equations.zeros(policy)
+            for steps in blocks:
+                sums = sums.with_terms(recipe.terms(steps, steps.size))
+            policy.flat_weights[:] = self._solution(sums, is_strict)
+            probabilities = lambda rows: policy.action_probabilities(rows, deterministic=True)  # noqa: E731
+            choices = hash(tuple(policy.evaluate(steps.next_observations).argmax(1).tobytes() for steps in blocks))
+            if choices in seen:
+                break
+            seen.add(choices)
+
+    def predict(self, *args: Any, **kwargs: Any) -> Any:
+        self._solve_if_needed()
+        return super().predict(*args, **kwargs)
+
+    def _get_state(self) -> dict[str, np.ndarray]:
+        state = {**super()._get_state(), "n_blocks": np.array(len(self._experience))}
+        for number, steps in enumerate(self._experience):
+            state.update(prefixed(f"experience/{number}/", steps._asdict()))
+        return state
+
+    def _set_state(self, state: dict[str, np.ndarray]) -> None:
+        super()._set_state(state)
+        self._experience = [Steps(**under(f"experience/{number}/", state)) for number in range(state["n_blocks"])]

@@ -1,0 +1,137 @@
+"""What the algorithms with a `fit` share: a behaviour policy, and reading data."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, ClassVar
+
+import numpy as np
+from gymnasium import spaces
+from stable_baselines3.common.buffers import ReplayBuffer
+
+from sb3_fa.algorithms.online import OnlineAlgorithm
+from sb3_fa.algorithms.roles import Roles
+from sb3_fa.data import Transitions, as_transitions
+from sb3_fa.data.steps import Steps, read_steps
+from sb3_fa.data.transitions import FIELDS
+from sb3_fa.policies.linear import FeaturePolicy
+from sb3_fa.rules.actors import UNCOVERED, OffPolicyActor
+
+_MOST_ROWS_PER_BLOCK, _NUMBERS_PER_BLOCK = 2**18, 2**20
+
+
+class DataAlgorithm(OnlineAlgorithm):
+    """Learns from an env, or from data. The other arguments are `ValueAlgorithm`'s.
+
+    :param env: may be None if the data carry their spaces. The model is then built by its first `fit`.
+    :param behavior_policy: the policy that acts, or that made the data, in any form that `target_policy` takes.
+        A model acts as its `predict` does with `deterministic=False`.
+    """
+
+    fits = True
+    _policy_arguments: ClassVar[tuple[str, ...]] = ("target_policy", "behavior_policy")
+
+    def __init__(self, policy: Any, env: Any = None, *args: Any, behavior_policy: Any = None, **kwargs: Any) -> None:
+        self.behavior_policy = behavior_policy
+        super().__init__(policy, env, *args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "policy":
+            raise AttributeError("The model has no policy yet. Give it an env, or `fit` data that carry their spaces.")
+        return super().__getattribute__(name)
+
+    @property
+    def _block_size(self) -> int:
+        return min(max(_NUMBERS_PER_BLOCK // self.policy.layout.size, 1), _MOST_ROWS_PER_BLOCK)
+
+    def _transitions(self, data: Any) -> Transitions:
+        """The data as this model must see them. It is built now if it had no env."""
+        transitions = as_transitions(data)
+        if not hasattr(self, "policy"):
+            self._build_for(transitions.observation_space, transitions.action_space)
+        self._check_arguments()
+        normalizer = self._vec_normalize_env
+        if isinstance(data, ReplayBuffer) and normalizer is not None:
+            # A replay buffer holds raw numbers, which SB3 normalises as it samples.
+            fields = {name: getattr(transitions, name) for name in (*FIELDS, "episode_starts")}
+            for name in ("observations", "next_observations"):
+                fields[name] = normalizer.normalize_obs(fields[name])
+            return Transitions(**{**fields, "rewards": normalizer.normalize_reward(fields["rewards"])})
+        return transitions
+
+    def _build_for(self, observation_space: Any, action_space: Any) -> None:
+        if observation_space is None or action_space is None:
+            raise ValueError("The data carry no spaces. Give the model an `env`, or give `Transitions` both spaces.")
+        if not (self.state_values or isinstance(action_space, spaces.Discrete)):
+            raise ValueError(f"{type(self).__name__} needs Discrete actions, but the data have {action_space}.")
+        self.observation_space, self.action_space, self.n_envs = observation_space, action_space, 1
+        try:
+            self._setup_model()
+        except ValueError:
+            vars(self).pop("policy", None)
+            raise
+
+    def _blocks(self, data: Transitions) -> Iterator[Steps]:
+        """The data, checked, a block at a time."""
+        return read_steps(data, self.policy.layout, self.action_space, self._block_size)
+
+    def _learn_ranges(self, observations: Iterable[np.ndarray]) -> None:
+        """Take any missing ranges from blocks of flat observations."""
+        if isinstance(self.policy, FeaturePolicy) and not self.policy.ranges.is_frozen:
+            self.policy.ranges.freeze_around(observations)
+
+    def _learn_ranges_from(self, blocks: Iterable[Steps]) -> None:
+        self._learn_ranges(rows for steps in blocks for rows in (steps.observations, steps.next_observations))
+
+
+class PredictionAlgorithm(DataAlgorithm):
+    """Estimates the state values of `target_policy`, which is uniformly random if None."""
+
+    state_values = True
+    acts_by_target = True
+
+    def _check_arguments(self) -> None:
+        super()._check_arguments()
+        if self.behavior_policy is not None and not self._target.is_discrete:
+            raise ValueError(f"`behavior_policy` needs Discrete actions for its ratios, not {self.action_space}.")
+
+    def _new_actor(self, roles: Roles) -> Any:
+        if self.behavior_policy is None:
+            return roles.follow(self._target)
+        return OffPolicyActor(roles.follow(self._fixed_policy("behavior_policy")), roles.follow(self._target))
+
+    def _blocks(self, data: Transitions) -> Iterator[Steps]:
+        """Also makes sure that the data can tell the target policy's values, and gives their importance ratios."""
+        first = 0
+        for steps in super()._blocks(data):
+            if self.behavior_policy is not None:
+                steps = steps._replace(ratios=self._ratios(steps, first))
+            elif self.target_policy is not None:
+                for row in np.flatnonzero(~self._follows_target(steps))[:1]:
+                    raise ValueError(
+                        "State values from data are those of the policy that made the data, and `target_policy` "
+                        f"would not surely take the action in row {first + row}. Use LSTDQ to evaluate it from these "
+                        "data, or give the `behavior_policy` that made them. If it made them itself, leave it out."
+                    )
+            first += steps.size
+            yield steps
+
+    def _follows_target(self, steps: Steps) -> np.ndarray:
+        if self._target.is_discrete:
+            return _of_actions_taken(self._target.probabilities(steps.observations), steps) == 1
+        # Two draws, so that a random policy shows itself. Logged actions may have been rounded to float32.
+        draws = (self._target.actions(steps.observations, np.random.default_rng(seed)) for seed in range(2))
+        matches = [np.isclose(draw.reshape(steps.size, -1), steps.actions, atol=1e-4).all(axis=1) for draw in draws]
+        return matches[0] & matches[1]
+
+    def _ratios(self, steps: Steps, first: int) -> np.ndarray:
+        target = self._target.probabilities(steps.observations)
+        behavior = self._fixed_policy("behavior_policy").probabilities(steps.observations)
+        likelihoods = _of_actions_taken(behavior, steps)
+        for row in np.flatnonzero(likelihoods == 0)[:1]:
+            raise ValueError(f"`behavior_policy` cannot have made the data: it never takes row {first + row}'s action.")
+        for row in np.flatnonzero(((target > 0) & (behavior == 0)).any(axis=1))[:1]:
+            raise ValueError(f"In row {first + row}, {UNCOVERED}")
+        return _of_actions_taken(target, steps) / likelihoods
+
+
+def _of_actions_taken(probabilities: np.ndarray, steps: Steps) -> np.ndarray:
+    return np.take_along_axis(probabilities, steps.actions.astype(np.int64), axis=1)[:, 0]

@@ -1,0 +1,42 @@
+"""Checks of the options that several algorithms take, and of how they combine."""
+
+from collections.abc import Collection
+from typing import Any
+
+from sb3_fa.errors import check_count, check_names, check_number
+from sb3_fa.rules.updates import TRACE_KINDS, WHOLE_EPISODE
+
+
+def check_lookahead(model: Any) -> None:
+    """`n_steps` and `trace_decay`."""
+    model.n_steps = min(check_count("n_steps", model.n_steps), WHOLE_EPISODE)
+    model.trace_decay = check_number("trace_decay", model.trace_decay, 0, 1)
+    if model.n_steps > 1 and model.trace_decay:
+        raise ValueError("`n_steps` above 1 and `trace_decay` are two ways to look ahead. Choose one.")
+
+
+def check_trace(model: Any) -> None:
+    """`trace_decay`, and that the policy can carry the kind of `trace`."""
+    model.trace_decay = check_number("trace_decay", model.trace_decay, 0, 1)
+    if model.trace is not None:
+        check_names("`trace`", [model.trace], TRACE_KINDS)
+        if model.trace not in model.policy.trace_kinds:
+            needs = "features that are mostly 0" if model.policy.is_linear else "a linear policy"
+            raise ValueError(
+                f"trace='{model.trace}' needs {needs}, not {type(model.policy).__name__}. "
+                f"Use trace='{model.policy.trace_kinds[0]}'."
+            )
+
+
+def check_correction(model: Any, known: Collection[str]) -> None:
+    """`correction` and `correction_learning_rate`."""
+    if model.correction_learning_rate is not None:
+        model.correction_learning_rate = check_number("correction_learning_rate", model.correction_learning_rate, 0)
+        if model.correction not in ("tdc", "tdrc"):
+            raise ValueError("`correction_learning_rate` needs correction='tdc' or 'tdrc'.")
+    if model.correction is not None:
+        check_names("`correction`", [model.correction], known)
+        if not model.policy.is_linear:
+            raise ValueError(f"`correction` needs a linear policy, not {type(model.policy).__name__}.")
+        if model.trace_decay or getattr(model, "n_steps", 1) > 1:
+            raise ValueError("`correction` is one-step. It does not combine with `n_steps` or `trace_decay`.")

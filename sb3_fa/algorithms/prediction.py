@@ -1,0 +1,158 @@
+"""Monte Carlo and TD prediction, on-line and by replay over fixed data."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from sb3_fa.algorithms.offline import PredictionAlgorithm
+from sb3_fa.algorithms.options import check_correction, check_lookahead, check_trace
+from sb3_fa.algorithms.run import Method
+from sb3_fa.data.steps import Steps, read_field
+from sb3_fa.data.transitions import check_column, check_rows
+from sb3_fa.errors import check_count, divergence
+from sb3_fa.jit import specialise
+from sb3_fa.policies.network import replay_with_network
+from sb3_fa.rng import derived_generator
+from sb3_fa.rules.corrections import CORRECTIONS
+from sb3_fa.rules.learner import SAMPLED
+from sb3_fa.rules.replay import Targets, replay
+from sb3_fa.rules.updates import DIVERGENCE_RATIO, WHOLE_EPISODE
+
+Model = TypeVar("Model", bound="GradientPrediction")
+
+# By default, small data sets get more epochs, until this many samples are replayed.
+_LEAST_EPOCHS, _LEAST_LINEAR_SAMPLES, _LEAST_NETWORK_SAMPLES = 10, 2_000_000, 200_000
+# The learning rate is read at least this often in a fit, and Ctrl-C is heard after this many samples.
+_LEAST_RATE_READINGS, _MOST_SAMPLES_PER_CALL = 100, 2**16
+_MOST_KEPT_CODE_NUMBERS = 2**20
+
+
+class GradientPrediction(PredictionAlgorithm):
+    """Learns state values by gradient steps. The arguments are `DataAlgorithm`'s."""
+
+    def fit(self: Model, data: Any, batch_size: int | None = 32, n_epochs: int | None = None) -> Model:
+        """Replay the data in shuffled mini-batches, from the current weights, and return the model.
+
+        The values are those of the policy that made the data, unless `behavior_policy` says which that was.
+
+        :param data: `Transitions`, an SB3 replay buffer, a Minari data set or a data frame.
+        :param batch_size: the samples whose updates are averaged. None is the whole set.
+        :param n_epochs: passes over the data. By default 10, or more for a small set.
+        """
+        transitions = self._transitions(data)
+        sizes = self._replay_sizes(len(transitions), batch_size, n_epochs)
+        steps = Steps.joined(self._blocks(transitions))
+        self._learn_ranges_from([steps])
+        method, rng = self._method(), derived_generator(self._rng)
+        if method.trace_decay == 1:
+            method = method._replace(n_steps=WHOLE_EPISODE, trace_decay=0.0)
+        fixed = steps.targets(self.gamma, method.n_steps)
+
+        def targets() -> Targets:
+            # An n drawn with these odds makes the n-step return, on average, the λ-return.
+            decay = method.trace_decay
+            return steps.targets(self.gamma, rng.geometric(1 - decay, steps.size)) if decay else fixed
+
+        self._replay(method, steps.observations, steps.next_observations, targets, *sizes, rng)
+        return self
+
+    def fit_values(
+        self: Model, observations: Any, targets: Any, batch_size: int | None = 32, n_epochs: int | None = None
+    ) -> Model:
+        """Regress on a given value for each observation, as `fit` does on its own targets, and return the model."""
+        self._check_arguments()
+        rows = read_field("observations", check_rows("observations", observations), slice(0, None), self.policy.layout)
+        values, n = check_column("targets", targets, len(rows)).astype(np.float64), len(rows)
+        sizes = self._replay_sizes(n, batch_size, n_epochs)
+        self._learn_ranges([rows])
+        fixed = Targets(values, np.zeros(n), np.zeros(n, dtype=np.int64), np.ones(n))
+        self._replay(Method(SAMPLED, 0.0), rows, rows[:1], lambda: fixed, *sizes, derived_generator(self._rng))
+        return self
+
+    def _replay_sizes(self, n_samples: int, batch_size: int | None, n_epochs: int | None) -> tuple[int, int]:
+        if n_epochs is None:
+            least = _LEAST_LINEAR_SAMPLES if self.policy.is_linear else _LEAST_NETWORK_SAMPLES
+            n_epochs = max(math.ceil(least / max(n_samples, 100)), _LEAST_EPOCHS)
+        batch_size = n_samples if batch_size is None else check_count("batch_size", batch_size)
+        return min(batch_size, n_samples), check_count("n_epochs", n_epochs)
+
+    def _replay(
+        self,
+        method: Method,
+        rows: np.ndarray,
+        next_rows: np.ndarray,
+        make_targets: Callable[[], Targets],
+        batch_size: int,
+        n_epochs: int,
+        rng: np.random.Generator,
+    ) -> None:
+        self._setup_lr_schedule()
+        n, targets = len(rows), make_targets()
+        update = self._new_replayer(method, rows, next_rows, targets, batch_size)
+        largest_error = DIVERGENCE_RATIO * max(float(np.abs(targets.returns).max()), 1.0)
+        per_call = min(n * n_epochs // _LEAST_RATE_READINGS, _MOST_SAMPLES_PER_CALL)
+        per_call = batch_size * max(per_call // batch_size, 1)
+        for epoch in range(n_epochs):
+            order = rng.permutation(n) if batch_size < n else np.arange(n)
+            targets = make_targets() if epoch else targets
+            for first in range(0, n, per_call):
+                step_size = self._step_size(1 - (epoch + first / n) / n_epochs)
+                if not update(targets, order[first : first + per_call], step_size, largest_error):
+                    raise divergence(f"epoch {epoch + 1}", step_size)
+
+    def _new_replayer(
+        self, method: Method, rows: np.ndarray, next_rows: np.ndarray, targets: Targets, batch_size: int
+    ) -> Callable[[Targets, np.ndarray, float, float], bool]:
+        policy: Any = self.policy
+        if not policy.is_linear:
+            return functools.partial(replay_with_network, policy, *map(policy.encode, (rows, next_rows)), batch_size)
+        inputs = [rows, next_rows] if policy.make_inputs is None else map(policy.make_inputs, (rows, next_rows))
+        n_kept = batch_size if batch_size * len(policy.code) <= _MOST_KEPT_CODE_NUMBERS else 1
+        scratch = np.zeros((n_kept, 2, len(policy.code)), policy.code.dtype), np.zeros((batch_size, 2))
+        parts = policy.new_values(), self._run.new_correction(method), *inputs, *scratch
+        return functools.partial(specialise(replay, *parts, targets, targets.lasts, 0.0, 0.0), *parts)
+
+
+class MonteCarloPrediction(GradientPrediction):
+    """Every-visit gradient Monte Carlo for state values. A truncated episode bootstraps from its last state."""
+
+    def _method(self) -> Method:
+        return Method(SAMPLED, self.gamma, WHOLE_EPISODE)
+
+
+class TDPrediction(GradientPrediction):
+    """Temporal-difference learning of state values.
+
+    :param n_steps: how many rewards come before the bootstrap.
+    :param trace_decay: λ.
+    :param trace: "dutch" (true online; the default), "replacing" or "accumulating" (the only one for networks).
+    :param correction: "tdc" or "tdrc", which stay stable off-policy, or "residual", the full gradient of δ².
+    :param correction_learning_rate: α_h, the step size of TDC's and TDRC's own weights. By default, `learning_rate`.
+    """
+
+    def __init__(
+        self,
+        *args: Any,
+        n_steps: int = 1,
+        trace_decay: float = 0.0,
+        trace: str | None = None,
+        correction: str | None = None,
+        correction_learning_rate: float | None = None,
+        **kwargs: Any,
+    ) -> None:
+        self.n_steps, self.trace_decay, self.trace = n_steps, trace_decay, trace
+        self.correction, self.correction_learning_rate = correction, correction_learning_rate
+        super().__init__(*args, **kwargs)
+
+    def _check_arguments(self) -> None:
+        super()._check_arguments()
+        check_lookahead(self)
+        check_trace(self)
+        check_correction(self, CORRECTIONS)
+
+    def _method(self) -> Method:
+        trace, corrections = self.trace or self.policy.trace_kinds[0], (self.correction, self.correction_learning_rate)
+        return Method(SAMPLED, self.gamma, self.n_steps, self.trace_decay, trace, 0.0, *corrections)

@@ -1,0 +1,81 @@
+"""Stretches of experience as flat, checked arrays, for the learning code."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sb3_fa.data.transitions import Transitions, map_parts
+from sb3_fa.features.layout import Layout, first_invalid_row
+from sb3_fa.rules.replay import Targets, extend_targets
+
+
+class Steps(NamedTuple):
+    observations: np.ndarray  # (n, n_dimensions)
+    next_observations: np.ndarray
+    actions: np.ndarray  # (n, n_action_dimensions); discrete ones count from 0
+    rewards: np.ndarray
+    terminated: np.ndarray
+    #: Whether the next row, if any, belongs to another stretch of experience.
+    ends: np.ndarray
+    ratios: np.ndarray
+
+    @property
+    def size(self) -> int:
+        return len(self.rewards)
+
+    @classmethod
+    def joined(cls, stretches: Iterable["Steps"]) -> "Steps":
+        return cls(*map(np.concatenate, zip(*stretches, strict=True)))
+
+    def rows(self, first: int, stop: int | None = None) -> "Steps":
+        return Steps(*(array[first:stop] for array in self))
+
+    def targets(self, gamma: float, lengths: Any = 1) -> Targets:
+        """Each step's target over `lengths` steps: one number, or one per step."""
+        targets = Targets(self.rewards.copy(), gamma * ~self.terminated, np.arange(self.size), self.ratios.copy())
+        if np.any(lengths > 1):
+            extend_targets(*targets, self.ends, np.full(self.size, lengths, dtype=np.int64))
+        return targets
+
+
+def read_steps(data: Transitions, layout: Layout, action_space: Any, block_size: int) -> Iterator[Steps]:
+    """The data in blocks, checked against the model's spaces. Every ratio is 1."""
+    action_layout = Layout(action_space)
+    for first in range(0, len(data), block_size):
+        rows, with_next = slice(first, first + block_size), slice(first, first + block_size + 1)
+        observations = read_field("observations", data.observations, with_next, layout)
+        terminated = data.terminations[rows]
+        next_observations = read_field("next_observations", data.next_observations, rows, layout, unused=terminated)
+        actions = read_field("actions", data.actions, rows, action_layout)
+        actions -= np.where(action_layout.discrete, action_layout.low, 0)
+        is_followed = np.zeros(len(terminated), dtype=bool)
+        is_followed[: len(observations) - 1] = (next_observations[: len(observations) - 1] == observations[1:]).all(1)
+        ends = terminated | data.truncations[rows] | ~is_followed
+        rewards = data.rewards[rows].astype(np.float64)
+        yield Steps(
+            observations[: len(ends)], next_observations, actions, rewards, terminated, ends, np.ones(len(ends))
+        )
+
+
+def read_field(name: str, field: Any, rows: slice, layout: Layout, unused: np.ndarray | None = None) -> np.ndarray:
+    """Some rows of a field, flat and valid."""
+
+    def shaped(array: np.ndarray) -> np.ndarray:
+        # A column of a data frame stands for a vector of one, and the other way round.
+        is_column = not layout.is_composite and array[0].size == layout.size == 1
+        return array[rows].reshape(-1, *layout.parts[0].space.shape) if is_column else array[rows]
+
+    try:
+        flat, is_batch = layout.flatten(map_parts(shaped, field))
+    except ValueError as error:
+        raise ValueError(f"`{name}` does not fit {layout.space}, from row {rows.start} on. {error}") from error
+    if not is_batch:
+        raise ValueError(f"`{name}` does not fit {layout.space}: row {rows.start} is too short.")
+    if unused is not None and layout.discrete.any():
+        # The observation after a termination has no value, so it need not be in the space.
+        flat[unused] = flat[unused].clip(*layout.limits)
+    row = first_invalid_row(flat, layout.limits)
+    if row >= 0:
+        raise ValueError(f"`{name}` is invalid in row {rows.start + row}: {layout.describe_invalid(flat[row])}.")
+    return flat

@@ -1,0 +1,1 @@
+"""Least-squares equations: summing them from experience, and solving them."""

@@ -1,0 +1,93 @@
+"""Solving A w = b where A may be singular, as it always is with tile coding."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import linalg, sparse
+from scipy.sparse import csgraph
+from scipy.sparse import linalg as sparse_linalg
+
+#: Up to this many unknowns, a sparse system is factorised as a dense one.
+LARGEST_DENSE = 2000
+# Directions that the data pin down less than this, relative to the best, are left where they started.
+_RESOLUTION = 1e-11
+_MOST_REFINEMENTS = 10
+_MOST_FILL = 30_000_000
+_KRYLOV_TOLERANCE, _MOST_KRYLOV_CYCLES = 1e-8, 100
+
+
+def excited(a: Any) -> np.ndarray:
+    """The unknowns that have an equation: the features that occurred."""
+    return np.flatnonzero(np.diff(a.indptr) if sparse.issparse(a) else a.any(axis=1))
+
+
+def restricted(a: Any, unknowns: np.ndarray) -> Any:
+    return a if len(unknowns) == a.shape[0] else a[unknowns][:, unknowns]
+
+
+def solve(a: Any, b: np.ndarray, ridge: float, transpose: bool = False) -> tuple[np.ndarray, float]:
+    """The w of (A + ridge I) w = b that TD would reach from 0, and the share of b that it leaves unexplained."""
+    w, unknowns = np.zeros(len(b)), excited(a)
+    if not b[unknowns].any():
+        return w, float(b.any() and not ridge)
+    a, b = restricted(a, unknowns), b[unknowns]
+    a = a.T if transpose else a
+    # Dense features may differ in scale by any factor. Tiles do not, and generalise best if treated alike.
+    sizes = np.full(len(b), np.abs(a.data).max()) if sparse.issparse(a) else _diagonal_sizes(a)
+    approximate = _factorise(a, ridge + _RESOLUTION * sizes)
+    weighting = sizes**-0.5
+    solution, residual = np.zeros(len(b)), b
+    # Each pass takes away more of the bias that the small shift of the diagonal brings.
+    for _ in range(_MOST_REFINEMENTS if approximate else 0):
+        solution += approximate(residual)  # type: ignore[misc]
+        residual = b - a @ solution - ridge * solution
+        if np.linalg.norm(weighting * residual) <= 1e-14 * np.linalg.norm(weighting * b):
+            break
+    if approximate is None:
+        solution = _iterate(a, b, ridge)
+        residual = b - a @ solution - ridge * solution
+    w[unknowns] = solution
+    return w, float(np.linalg.norm(weighting * residual) / np.linalg.norm(weighting * b))
+
+
+def _diagonal_sizes(a: np.ndarray) -> np.ndarray:
+    diagonal = np.abs(a.diagonal())
+    return np.where(diagonal > 0, diagonal, np.abs(a).max(axis=1).clip(min=np.finfo(float).tiny))
+
+
+def _factorise(a: Any, shift: np.ndarray) -> Callable[[np.ndarray], np.ndarray] | None:
+    """A solver for A + diag(shift), or None if its factors would take too much memory."""
+    if sparse.issparse(a) and a.shape[0] > LARGEST_DENSE:
+        order = csgraph.reverse_cuthill_mckee(a.tocsr())
+        if _envelope(a.tocsr(), order) > _MOST_FILL:
+            return None
+        shifted = (a + sparse.diags_array(shift)).tocsr()[order][:, order].tocsc()
+        lu = sparse_linalg.splu(shifted, permc_spec="NATURAL", diag_pivot_thresh=0.001)
+        return lambda b: lu.solve(b[order])[np.argsort(order)]
+    scale = shift**-0.5
+    shifted = (a.toarray() if sparse.issparse(a) else a) * scale[:, None] * scale
+    shifted[np.diag_indices(len(shift))] += 1
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", linalg.LinAlgWarning)  # the residual tells
+        factors = linalg.lu_factor(shifted, overwrite_a=True)
+    return lambda b: scale * linalg.lu_solve(factors, scale * b, check_finite=False)
+
+
+def _envelope(a: Any, order: np.ndarray) -> int:
+    """A bound on the entries of the two factors, with the unknowns in this order and no pivoting."""
+    rank = np.argsort(order).astype(np.int32)
+    rows, columns = np.repeat(rank, np.diff(a.indptr)), rank[a.indices]
+    firsts = np.arange(len(rank), dtype=np.int32)
+    np.minimum.at(firsts, np.maximum(rows, columns), np.minimum(rows, columns))
+    return 2 * int((np.arange(len(rank)) - firsts).sum())
+
+
+def _iterate(a: Any, b: np.ndarray, ridge: float) -> np.ndarray:
+    diagonal = np.abs(a.diagonal()) + ridge
+    scale = np.where(diagonal > 0, diagonal, 1.0) ** -0.5
+    operator = sparse_linalg.LinearOperator(
+        a.shape, lambda y: scale * (a @ (scale * y) + ridge * scale * y), dtype=float
+    )
+    return scale * sparse_linalg.gcrotmk(operator, scale * b, rtol=_KRYLOV_TOLERANCE, maxiter=_MOST_KRYLOV_CYCLES)[0]
