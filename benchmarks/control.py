@@ -1,9 +1,6 @@
 """The speed of the control algorithms, through the calls that users make."""
 
 import importlib.util
-import os
-import subprocess
-import sys
 import tempfile
 from typing import Any
 
@@ -12,7 +9,7 @@ from stable_baselines3.common.callbacks import CheckpointCallback, EvalCallback
 from stable_baselines3.common.env_util import make_vec_env
 
 from benchmarks.peers import fused_sarsa, mushroom_sarsa
-from benchmarks.timing import Job, compare, heading, repeating, stepping
+from benchmarks.timing import Job, compare, figures, heading, repeating, stepping
 from sb3_fa import MonteCarloControl, QLearning, Sarsa, make_compiled_vec_env
 
 CAR = "MountainCar-v0"
@@ -96,16 +93,14 @@ print(run() - run())
 """
 _PEAK_MEMORY = """
 import sb3_fa
+from benchmarks.timing import megabytes
 for n_steps in (10**7, 10**8):
     sb3_fa.Sarsa("TilePolicy", "MountainCar-v0", trace_decay=0.9).learn(n_steps)
-    print(int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) / 1024)
+    print(megabytes())
 """
 
 
 def start_up() -> None:
-    def figures(code: str, **variables: str) -> list[float]:
-        return [*map(float, subprocess.check_output([sys.executable, "-c", code], env=os.environ | variables).split())]
-
     print("\n### Compiling and memory\n")
     with tempfile.TemporaryDirectory() as cache:
         [first], [later] = (figures(_FIRST_RUN, NUMBA_CACHE_DIR=cache) for _ in range(2))

@@ -1,6 +1,9 @@
 """Timing two jobs side by side, and printing their ratio."""
 
+import os
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable
 from typing import Any
@@ -52,3 +55,14 @@ def repeating(call: Callable[[], Any], times: int, units_each: int = 1) -> Job:
         return times * units_each
 
     return job
+
+
+def figures(code: str, **variables: str) -> list[float]:
+    """The numbers that some code prints in a process of its own, with these environment variables."""
+    return [*map(float, subprocess.check_output([sys.executable, "-c", code], env=os.environ | variables).split())]
+
+
+def megabytes(field: str = "VmHWM") -> float:
+    """This process's peak resident memory on Linux, or with "VmRSS" its current one."""
+    with open("/proc/self/status") as status:
+        return int(status.read().split(f"{field}:")[1].split()[0]) * 1024 / 1e6

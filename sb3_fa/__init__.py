@@ -12,6 +12,7 @@ from sb3_fa.algorithms import (
     Sarsa,
     TDPrediction,
     collect,
+    load_agent,
 )
 from sb3_fa.data import Transitions
 from sb3_fa.envs import make_compiled_vec_env
@@ -32,6 +33,7 @@ __all__ = [
     "analysis",
     "callbacks",
     "collect",
+    "load_agent",
     "make_compiled_vec_env",
     "zoo",
 ]

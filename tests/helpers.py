@@ -91,3 +91,14 @@ class EveryStep(BaseCallback):
 
     def _on_step(self):
         return self.action(self) is not False
+
+
+def lake_q_values(env, policy, gamma):
+    """A policy's action values, by sweeps over a toy-text env's own table."""
+    table = env.unwrapped.P
+    q = np.zeros_like(policy)
+    for _ in range(400):
+        v = (policy * q).sum(axis=1)
+        for s, a in np.ndindex(q.shape):
+            q[s, a] = sum(p * (r + gamma * v[next_s] * (not ends)) for p, next_s, r, ends in table[s][a])
+    return q

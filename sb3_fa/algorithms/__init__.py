@@ -3,6 +3,7 @@
 from sb3_fa.algorithms.collect import collect
 from sb3_fa.algorithms.control import MonteCarloControl, QLearning, Sarsa
 from sb3_fa.algorithms.least_squares import LSPI, LSTD, LSTDQ
+from sb3_fa.algorithms.loading import load_agent
 from sb3_fa.algorithms.masks import ReportFinalMask
 from sb3_fa.algorithms.prediction import MonteCarloPrediction, TDPrediction
 
@@ -17,4 +18,5 @@ __all__ = [
     "Sarsa",
     "TDPrediction",
     "collect",
+    "load_agent",
 ]

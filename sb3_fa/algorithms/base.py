@@ -57,6 +57,7 @@ class ValueAlgorithm(BaseAlgorithm):
     #: The arguments that hold a policy.
     _policy_arguments: ClassVar[tuple[str, ...]] = ("target_policy",)
     policy: ValuePolicy
+    _fixed_policies: dict[str, tuple[Any, FixedPolicy]]
 
     def __init__(
         self,
@@ -157,7 +158,7 @@ class ValueAlgorithm(BaseAlgorithm):
                     "Wrap the env as it was, or start a new model."
                 )
             self.policy.forget_bounds(keys)
-        self._normalized_keys = keys
+        self._normalized_keys, self._fixed_policies = keys, {}
 
     def _check_arguments(self) -> None:
         """Check and tidy the settings. This runs after loading and before learning too, since they can be changed."""
@@ -165,7 +166,7 @@ class ValueAlgorithm(BaseAlgorithm):
         if (rate := constant_of(self.learning_rate)) is not None:
             self.learning_rate = check_number("learning_rate", rate, 0)
         self.target_deterministic = check_flag("target_deterministic", self.target_deterministic)
-        self._fixed_policies: dict[str, tuple[Any, FixedPolicy]] = {}
+        self._fixed_policies = {}
         for name in self._policy_arguments:
             self._fixed_policy(name)
 
@@ -174,7 +175,8 @@ class ValueAlgorithm(BaseAlgorithm):
         source = getattr(self, name)
         if name not in self._fixed_policies or self._fixed_policies[name][0] is not source:
             deterministic = self.target_deterministic and name == "target_policy"
-            policy = fixed_policy(name, source, deterministic, self.policy.layout, self.action_space)
+            spaces_seen = self.policy.layout, self.action_space, bool(self._normalized_keys)
+            policy = fixed_policy(name, source, deterministic, *spaces_seen)
             self._fixed_policies[name] = source, policy
         return self._fixed_policies[name][1]
 

@@ -40,6 +40,16 @@ def open_checkpoint(source: Any, algorithm: str) -> Iterator[tuple[Any, dict[str
         yield file, state
 
 
+def saved_by_us(path: Any) -> tuple[list[str], dict[str, np.ndarray]]:
+    """The saved class with its bases, and the learner's state. Both are empty for another library's checkpoint."""
+    with zipfile.ZipFile(path) as archive:
+        if _HEADER not in archive.namelist():
+            return [], {}
+        algorithms = json.loads(archive.read(_HEADER))["algorithms"]
+    with open_checkpoint(path, algorithms[0]) as (_, state):
+        return algorithms, state
+
+
 def _check_header(source: Any, archive: zipfile.ZipFile, algorithm: str) -> None:
     if "data" not in archive.namelist():
         # In a file that is cut short, `zipfile` finds one of the archives nested in it.

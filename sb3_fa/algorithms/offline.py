@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 from gymnasium import spaces
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.buffers import ReplayBuffer
 
 from sb3_fa.algorithms.online import OnlineAlgorithm
@@ -13,6 +14,7 @@ from sb3_fa.data import Transitions, as_transitions
 from sb3_fa.data.steps import Steps, read_steps
 from sb3_fa.data.transitions import FIELDS
 from sb3_fa.policies.linear import FeaturePolicy
+from sb3_fa.policies.target import observation_normalizer
 from sb3_fa.rules.actors import UNCOVERED, OffPolicyActor
 
 _MOST_ROWS_PER_BLOCK, _NUMBERS_PER_BLOCK = 2**18, 2**20
@@ -48,6 +50,12 @@ class DataAlgorithm(OnlineAlgorithm):
         if not hasattr(self, "policy"):
             self._build_for(transitions.observation_space, transitions.action_space)
         self._check_arguments()
+        for name in self._policy_arguments if self.env is None and not isinstance(data, ReplayBuffer) else ():
+            if isinstance(source := getattr(self, name), BaseAlgorithm) and observation_normalizer(source):
+                raise ValueError(
+                    f"`{name}` acts through `VecNormalize`, and the data may be raw or normalised. "
+                    "Give the model an `env` that shows observations as the data do."
+                )
         normalizer = self._vec_normalize_env
         if isinstance(data, ReplayBuffer) and normalizer is not None:
             # A replay buffer holds raw numbers, which SB3 normalises as it samples.

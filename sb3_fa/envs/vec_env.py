@@ -38,6 +38,10 @@ def is_compilable(env: gym.Env) -> bool:
     return type(env) in TWINS
 
 
+def has_step_limit(env: gym.Env) -> bool:
+    return _step_limit(env) < _NO_LIMIT
+
+
 def _step_limit(env: Any) -> int:
     if not isinstance(env, gym.Wrapper):
         return _NO_LIMIT

@@ -4,7 +4,7 @@ import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch as th
@@ -16,6 +16,20 @@ from sb3_fa.features.layout import Layout
 from sb3_fa.policies.base import ValuePolicy, pack_policy, unpack_policy, write_masks
 from sb3_fa.policies.linear import FeaturePolicy
 from sb3_fa.rules.actors import LinearOdds, TableOdds
+
+# Bounds the memory of a network's activations.
+_ROWS_PER_CALL = 4096
+
+
+class Agent(NamedTuple):
+    """A trained policy, with what else it needs in order to act."""
+
+    policy: BasePolicy
+    exploration_rate: float = 0.0
+    #: The `VecNormalize` through which it must see raw observations.
+    normalizer: Any = None
+    #: The discount that it was trained for.
+    gamma: float | None = None
 
 
 class FixedPolicy(ABC):
@@ -59,18 +73,23 @@ class FixedPolicy(ABC):
         return matches.astype(np.float64)
 
 
-def fixed_policy(name: str, source: Any, deterministic: bool, layout: Layout, action_space: Any) -> FixedPolicy:
-    """Make sense of the argument `name`: a model, a policy, a function, action probabilities, or None."""
+def fixed_policy(
+    name: str, source: Any, deterministic: bool, layout: Layout, action_space: Any, is_normalized: bool = False
+) -> FixedPolicy:
+    """Make sense of the argument `name`: a model, a policy, a function, action probabilities, or None.
+
+    :param is_normalized: whether the observations come through a `VecNormalize` already.
+    """
     if source is None:
         return _Uniform(name, layout, action_space)
-    if isinstance(source, BaseAlgorithm) and getattr(source, "acts_by_target", False):
-        return fixed_policy(name, source.target_policy, source.target_deterministic, layout, action_space)  # type: ignore[attr-defined]
+    if getattr(source, "acts_by_target", False):
+        inner = source.target_policy, source.target_deterministic
+        return fixed_policy(name, *inner, layout, action_space, is_normalized)
     if isinstance(source, dict) and "weights" in source:
         policy = unpack_policy(source["class"], source["arguments"], source["weights"])
-        policy.exploration_rate = source["exploration_rate"]
-        source = policy
-    if isinstance(source, BaseAlgorithm | BasePolicy):
-        return _Agent(name, layout, action_space, source, deterministic)
+        source = Agent(policy, source["exploration_rate"], source["normalizer"])
+    if isinstance(source, BaseAlgorithm | BasePolicy | Agent):
+        return _Agent(name, layout, action_space, source, deterministic, is_normalized)
     if callable(source):
         return _Function(name, layout, action_space, source)
     return _Table(name, layout, action_space, source)
@@ -161,11 +180,22 @@ class _Function(FixedPolicy):
         return self._function
 
 
+def observation_normalizer(source: Any) -> Any:
+    """The `VecNormalize` that rescales the observations of a model or an `Agent`, or None."""
+    normalizer = source.normalizer if isinstance(source, Agent) else getattr(source, "_vec_normalize_env", None)
+    return normalizer if normalizer is not None and normalizer.norm_obs else None
+
+
 class _Agent(FixedPolicy):
-    def __init__(self, name: str, layout: Layout, action_space: Any, source: Any, deterministic: bool) -> None:
+    def __init__(
+        self, name: str, layout: Layout, action_space: Any, source: Any, deterministic: bool, is_normalized: bool
+    ) -> None:
         super().__init__(name, layout, action_space)
         self._source, self._deterministic = source, deterministic
-        self._policy: Any = source.policy if isinstance(source, BaseAlgorithm) else source
+        self._policy: Any = source if isinstance(source, BasePolicy) else source.policy
+        self.normalizer = None if is_normalized else observation_normalizer(source)
+        if isinstance(source, Agent) and isinstance(self._policy, ValuePolicy):
+            self._policy.exploration_rate = source.exploration_rate
         if hasattr(self._policy, "lstm_actor"):
             raise ValueError(f"`{name}` is recurrent. Its actions depend on a state that observations do not show.")
         if getattr(self._policy, "state_values", False):
@@ -182,8 +212,18 @@ class _Agent(FixedPolicy):
     def _exploration_rate(self) -> float:
         return float(getattr(self._source, "exploration_rate", 0.0))
 
+    def _observations(self, rows: np.ndarray) -> Any:
+        observations = self.layout.unflatten(rows)
+        return observations if self.normalizer is None else self.normalizer.normalize_obs(observations)
+
     def probabilities(self, rows: np.ndarray, action_masks: Any = None) -> np.ndarray:
-        policy, observations = self._policy, self.layout.unflatten(rows)
+        if action_masks is not None or len(rows) <= _ROWS_PER_CALL:
+            return self._probabilities(rows, action_masks)
+        batches = np.split(rows, range(_ROWS_PER_CALL, len(rows), _ROWS_PER_CALL))
+        return np.concatenate([self._probabilities(batch, None) for batch in batches])
+
+    def _probabilities(self, rows: np.ndarray, action_masks: Any) -> np.ndarray:
+        policy, observations = self._policy, self._observations(rows)
         if isinstance(policy, ValuePolicy):
             return policy.action_probabilities(
                 policy.layout.flatten(observations)[0], self._deterministic, action_masks
@@ -198,25 +238,28 @@ class _Agent(FixedPolicy):
         return (1 - epsilon) * greedy + epsilon / greedy.shape[1]
 
     def _other_actions(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        observations = self.layout.unflatten(rows)
+        observations = self._observations(rows)
         if self._deterministic:
             return self._policy.predict(observations, deterministic=True)[0]
         # SB3's policies draw from torch's global generator, which must neither change nor matter.
         device, seed = self._policy.device, int(rng.integers(2**63))
         with th.random.fork_rng(devices=[device] if device.type == "cuda" else []):
-            (th.cuda.default_generators[device.index] if device.type == "cuda" else th.default_generator).manual_seed(
-                seed
-            )
+            generator = th.cuda.default_generators[device.index] if device.type == "cuda" else th.default_generator
+            generator.manual_seed(seed)
             return self._policy.predict(observations, deterministic=False)[0]
 
     def portable(self) -> Any:
         arguments, weights = pack_policy(self._policy)
-        rate = self._exploration_rate
-        return {"class": type(self._policy), "arguments": arguments, "weights": weights, "exploration_rate": rate}
+        if self.normalizer is not None and self.normalizer.venv is None:
+            # SB3 cannot pickle one that was itself unpickled, until these are back.
+            vars(self.normalizer).update(class_attributes={}, returns=None)
+        rest = {"exploration_rate": self._exploration_rate, "normalizer": self.normalizer}
+        return {"class": type(self._policy), "arguments": arguments, "weights": weights, **rest}
 
     def compiled_odds(self) -> LinearOdds | None:
         policy = self._policy
-        if not (isinstance(policy, FeaturePolicy) and policy.make_inputs is None and self._reads_our_rows):
+        reads_our_rows = self._reads_our_rows and self.normalizer is None
+        if not (isinstance(policy, FeaturePolicy) and policy.make_inputs is None and reads_our_rows):
             return None
         return LinearOdds(policy.new_values(), policy.code.copy(), self._deterministic, self._exploration_rate)
 

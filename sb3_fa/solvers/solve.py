@@ -15,7 +15,7 @@ LARGEST_DENSE = 2000
 _RESOLUTION = 1e-11
 _MOST_REFINEMENTS = 10
 _MOST_FILL = 30_000_000
-_KRYLOV_TOLERANCE, _MOST_KRYLOV_CYCLES = 1e-8, 100
+_KRYLOV_TOLERANCE, _MOST_KRYLOV_CYCLES = 1e-6, 200
 
 
 def excited(a: Any) -> np.ndarray:
@@ -35,7 +35,7 @@ def solve(a: Any, b: np.ndarray, ridge: float, transpose: bool = False) -> tuple
     a, b = restricted(a, unknowns), b[unknowns]
     a = a.T if transpose else a
     # Dense features may differ in scale by any factor. Tiles do not, and generalise best if treated alike.
-    sizes = np.full(len(b), np.abs(a.data).max()) if sparse.issparse(a) else _diagonal_sizes(a)
+    sizes = np.full(len(b), max(a.data.max(), -a.data.min())) if sparse.issparse(a) else _diagonal_sizes(a)
     approximate = _factorise(a, ridge + _RESOLUTION * sizes)
     weighting = sizes**-0.5
     solution, residual = np.zeros(len(b)), b
@@ -60,7 +60,7 @@ def _diagonal_sizes(a: np.ndarray) -> np.ndarray:
 def _factorise(a: Any, shift: np.ndarray) -> Callable[[np.ndarray], np.ndarray] | None:
     """A solver for A + diag(shift), or None if its factors would take too much memory."""
     if sparse.issparse(a) and a.shape[0] > LARGEST_DENSE:
-        order = csgraph.reverse_cuthill_mckee(a.tocsr())
+        order = csgraph.reverse_cuthill_mckee(a.tocsr(), symmetric_mode=True)  # near enough, and copies nothing
         if _envelope(a.tocsr(), order) > _MOST_FILL:
             return None
         shifted = (a + sparse.diags_array(shift)).tocsr()[order][:, order].tocsc()

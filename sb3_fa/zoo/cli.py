@@ -1,10 +1,13 @@
-"""The `sb3-fa` command: the installed RL Zoo's own scripts, with our algorithms registered."""
+"""The `sb3-fa` command: our own tools, and the installed RL Zoo's scripts with our algorithms registered."""
 
 import argparse
+import importlib
 import runpy
 import sys
 import warnings
 from typing import NamedTuple
+
+import gymnasium as gym
 
 from sb3_fa.errors import require_extra
 from sb3_fa.zoo import register
@@ -24,6 +27,10 @@ SCRIPTS = {
     "plot-train": Script("rl_zoo3.plots.plot_train", "plot the training episodes", _PLOTTING),
     "all-plots": Script("rl_zoo3.plots.all_plots", "plot and tabulate the evaluations", _PLOTTING),
 }
+#: Each module has `add_arguments(parser)` and `run(arguments)`.
+TOOLS = {
+    "evaluate": Script("sb3_fa.zoo.evaluate", "estimate a policy's value, with an interval"),
+}
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -31,9 +38,12 @@ def main(argv: list[str] | None = None) -> None:
     argv = sys.argv[1:] if argv is None else argv
     parser = argparse.ArgumentParser("sb3-fa", description=__doc__, epilog="For its flags: sb3-fa COMMAND --help")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, script in SCRIPTS.items():
+    for name, script in (SCRIPTS | TOOLS).items():
         commands.add_parser(name, help=script.summary)
-    script = SCRIPTS[parser.parse_args(argv[:1]).command]
+    name = parser.parse_args(argv[:1]).command
+    if name in TOOLS:
+        return _run_tool(name, argv[1:])
+    script = SCRIPTS[name]
     try:
         require_extra("zoo", *script.needs)
         register()
@@ -43,3 +53,13 @@ def main(argv: list[str] | None = None) -> None:
     # The Zoo's plots package imports its own scripts, which is harmless.
     warnings.filterwarnings("ignore", "'rl_zoo3.* found in sys.modules", RuntimeWarning)
     runpy.run_module(script.module, run_name="__main__")
+
+
+def _run_tool(name: str, argv: list[str]) -> None:
+    tool = importlib.import_module(TOOLS[name].module)
+    parser = argparse.ArgumentParser(f"sb3-fa {name}", description=tool.__doc__)
+    tool.add_arguments(parser)
+    try:
+        tool.run(parser.parse_args(argv))
+    except (ModuleNotFoundError, OSError, ValueError, gym.error.Error) as error:
+        parser.exit(1, f"{parser.prog}: {error}\n")

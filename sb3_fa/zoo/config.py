@@ -42,6 +42,8 @@ def check_config(config: Any, algorithm: Any, has_n_timesteps: bool) -> None:
             raise ValueError(f"The config needs `{key}`.")
     for key in {"n_timesteps", "n_envs"} & config.keys():
         config[key] = check_count(key, config[key])
+    if getattr(algorithm, "state_values", False) and config.get("normalize"):
+        raise ValueError("`normalize` would keep changing the values to be predicted. Features scale themselves.")
     rate = config.get("learning_rate")
     if isinstance(rate, str) and not re.fullmatch(f"lin_{_DECIMAL}{_EXPONENT}?", rate):
         raise ValueError(f"`learning_rate` must be a number, or such as lin_0.1 for a fall to 0, not {rate!r}.")

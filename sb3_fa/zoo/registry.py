@@ -6,22 +6,31 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
-from rl_zoo3 import ALGOS
+from rl_zoo3 import ALGOS, exp_manager
 from rl_zoo3.callbacks import TrialEvalCallback
 from rl_zoo3.exp_manager import ExperimentManager
 from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER, HYPERPARAMS_SAMPLER
 from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
-from sb3_fa.algorithms import MonteCarloControl, QLearning, Sarsa
-from sb3_fa.algorithms.base import ValueAlgorithm
+from sb3_fa import algorithms
 from sb3_fa.algorithms.pacing import STEPS_UNTIL_DUE
-from sb3_fa.envs.vec_env import CompiledVecEnv, is_compilable
-from sb3_fa.zoo import search
+from sb3_fa.envs.vec_env import CompiledVecEnv, has_step_limit, is_compilable
+from sb3_fa.zoo import predictors, search
 from sb3_fa.zoo.config import check_config, with_numbers
 
 CONFIG_FOLDER = Path(__file__).parent.parent / "zoo_configs"
-ALGORITHMS: dict[str, type[ValueAlgorithm]] = {"sarsa": Sarsa, "mc_control": MonteCarloControl, "q_learning": QLearning}
+ALGORITHMS: dict[str, Any] = {
+    "sarsa": algorithms.Sarsa,
+    "mc_control": algorithms.MonteCarloControl,
+    "q_learning": algorithms.QLearning,
+    "td_prediction": algorithms.TDPrediction,
+    "mc_prediction": algorithms.MonteCarloPrediction,
+    "lstd": algorithms.LSTD,
+    "lspi": algorithms.LSPI,
+}
+#: Where a task has no step limit, a greedy policy may never finish an evaluation episode.
+EVALUATION_STEP_LIMIT = 10_000
 
 
 @functools.cache
@@ -32,6 +41,8 @@ def install() -> None:
         HYPERPARAMS_CONVERTER[name] = search.convert
     STEPS_UNTIL_DUE[TrialEvalCallback] = STEPS_UNTIL_DUE[EvalCallback]
     _extend("read_hyperparameters", _read_hyperparameters)
+    exp_manager.TrialEvalCallback = predictors.trial_callback
+    _extend("create_callbacks", _create_callbacks)
     _extend("create_envs", _create_envs)
     _extend("objective", _objective)
 
@@ -60,10 +71,33 @@ def _read_hyperparameters(stock: Any, manager: Any) -> tuple[dict[str, Any], dic
     manager.eval_env_kwargs = manager.eval_env_kwargs or config.get("env_kwargs", {})
     saved.update(with_numbers(config))
     config.setdefault("n_timesteps", manager.n_timesteps)
+    for name in ("target_policy", "behavior_policy"):
+        if isinstance(config.get(name), str):
+            config[name] = algorithms.load_agent(config[name])
     return config, saved
 
 
+def _create_callbacks(stock: Any, manager: Any) -> None:
+    stock(manager)
+    if _predicts(manager) and manager.eval_freq > 0 and not manager.optimize_hyperparameters:
+        stock_callback = manager.callbacks.pop()
+        manager.callbacks.append(predictors.ZooValueError(manager, stock_callback.eval_env, manager.eval_freq))
+
+
+def _predicts(manager: Any) -> bool:
+    return ALGORITHMS[manager.algo].state_values
+
+
+def _limit_evaluation(manager: Any) -> None:
+    with gym.make(manager.env_name.gym_id, **manager.eval_env_kwargs) as env:
+        if not (has_step_limit(env) or manager._is_atari or _predicts(manager)):
+            print(f"The task has no step limit, so evaluation episodes end after {EVALUATION_STEP_LIMIT} steps.")
+            manager.eval_env_kwargs = {**manager.eval_env_kwargs, "max_episode_steps": EVALUATION_STEP_LIMIT}
+
+
 def _create_envs(stock: Any, manager: Any, n_envs: int, eval_env: bool = False, no_log: bool = False) -> VecEnv:
+    if eval_env:
+        _limit_evaluation(manager)
     wrappers = (manager.env_wrapper, manager.vec_env_wrapper, manager.frame_stack, manager.monitor_kwargs)
     if not any(wrappers) and manager.vec_env_class is DummyVecEnv:
         template = gym.make(manager.env_name.gym_id, **(manager.eval_env_kwargs if eval_env else manager.env_kwargs))
@@ -77,9 +111,10 @@ def _create_envs(stock: Any, manager: Any, n_envs: int, eval_env: bool = False, 
 
 def _objective(stock: Any, manager: Any, trial: Any) -> float:
     # The Zoo does not show the config to a sampler, but it does hand on the trial.
-    trial.set_user_attr("config_keys", sorted(manager._hyperparams))
+    trial.sb3_fa_config = manager._hyperparams
+    trial.sb3_fa_predictor = manager if _predicts(manager) else None
     return stock(manager, trial)
 
 
 def _sample(algorithm: str, trial: Any, *_zoo_details: Any) -> dict[str, Any]:
-    return search.sample(algorithm, trial.user_attrs.get("config_keys", []), trial)
+    return search.sample(algorithm, getattr(trial, "sb3_fa_config", {}), trial)

@@ -4,29 +4,44 @@ from typing import Any
 
 from rl_zoo3 import linear_schedule
 
-_TAKES_TRACES = ("sarsa", "q_learning")
+_CONTROL = ("sarsa", "q_learning", "mc_control")
+_LEAST_SQUARES = ("lstd", "lspi")
+_TAKES_N_STEPS = ("sarsa", "td_prediction")
+_TAKES_TRACES = ("sarsa", "q_learning", "td_prediction", "lstd")
 
 
-def sample(algorithm: str, config_keys: list[str], trial: Any) -> dict[str, Any]:
+def sample(algorithm: str, config: dict[str, Any], trial: Any) -> dict[str, Any]:
     """Draw one trial's hyperparameters, among those that combine with the config's."""
-    trial.suggest_float("initial_learning_rate", 1e-4, 1.0, log=True)
-    trial.suggest_float("one_minus_gamma", 1e-4, 0.1, log=True)
-    trial.suggest_float("exploration_initial_eps", 0.0, 1.0)
-    trial.suggest_float("exploration_final_eps", 0.0, 0.2)
-    trial.suggest_float("exploration_fraction", 0.0, 1.0)
-    if algorithm == "sarsa":
-        trial.suggest_categorical("n_steps", [1, 2, 4, 8, 16])
-    if algorithm in _TAKES_TRACES and trial.params.get("n_steps", 1) == 1 and "average_reward_rate" not in config_keys:
-        trial.suggest_float("trace_decay", 0.0, 0.95)
-    return {**convert(trial.params), "learning_rate": linear_schedule(trial.params["initial_learning_rate"])}
+    if algorithm in _LEAST_SQUARES:
+        trial.suggest_float("ridge", 1e-6, 10.0, log=True)
+    else:
+        trial.suggest_float("initial_learning_rate", 1e-4, 1.0, log=True)
+    # For a predictor, γ is part of the question.
+    if algorithm in (*_CONTROL, "lspi"):
+        trial.suggest_float("one_minus_gamma", 1e-4, 0.1, log=True)
+    if algorithm in _CONTROL:
+        trial.suggest_float("exploration_initial_eps", 0.0, 1.0)
+        trial.suggest_float("exploration_final_eps", 0.0, 0.2)
+        trial.suggest_float("exploration_fraction", 0.0, 1.0)
+    if not config.get("correction") and config.get("objective", "td") == "td":
+        n_steps = trial.suggest_categorical("n_steps", [1, 2, 4, 8, 16]) if algorithm in _TAKES_N_STEPS else 1
+        n_steps = config.get("n_steps", 1) if algorithm == "lstd" else n_steps
+        if algorithm in _TAKES_TRACES and n_steps == 1 and config.get("average_reward_rate") is None:
+            trial.suggest_float("trace_decay", 0.0, 0.95)
+    sampled = convert(trial.params)
+    if "learning_rate" in sampled:
+        sampled["learning_rate"] = linear_schedule(trial.params["initial_learning_rate"])
+    return sampled
 
 
 def convert(params: dict[str, Any]) -> dict[str, Any]:
     """A trial's parameters as config entries, for `--trial-id`."""
     config = dict(params)
-    config["learning_rate"] = f"lin_{config.pop('initial_learning_rate')}"
-    config["gamma"] = 1 - config.pop("one_minus_gamma")
+    if "initial_learning_rate" in config:
+        config["learning_rate"] = f"lin_{config.pop('initial_learning_rate')}"
+    if "one_minus_gamma" in config:
+        config["gamma"] = 1 - config.pop("one_minus_gamma")
+    # A config's own way to look ahead would clash with the trial's.
     if "n_steps" in config:
-        # A config's own trace would clash with the trial's n.
         config.setdefault("trace_decay", 0.0)
     return config

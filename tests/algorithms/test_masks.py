@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 from gymnasium import spaces
-from stable_baselines3.common.vec_env import DummyVecEnv
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv
 
-from sb3_fa import MonteCarloControl, QLearning, Sarsa
+from sb3_fa import MonteCarloControl, QLearning, ReportFinalMask, Sarsa
 from tests.helpers import Recorder, Script, constant_epsilon
 
 
@@ -59,3 +59,12 @@ def test_predict_takes_masks():
 def test_a_bad_mask_is_an_error(mask, message):
     with pytest.raises(ValueError, match=f"timestep 1.*{message}"):
         model_on(masked([[True, True], mask], False)).learn(1)
+
+
+def test_the_last_mask_of_a_truncated_episode_is_read_in_any_vec_env():
+    def make():
+        return masked([[True, False], [False, True]], truncated=True)
+
+    for env in (DummyVecEnv([make]), SubprocVecEnv([lambda: ReportFinalMask(make())], "fork")):
+        assert model_on(env, QLearning).learn(1).q_values(0).tolist() == [2, 1]
+        env.close()

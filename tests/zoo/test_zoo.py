@@ -2,11 +2,13 @@ import sys
 
 import gymnasium as gym
 import numpy as np
+import optuna
 import pytest
 import yaml
 from stable_baselines3.common.monitor import load_results
 
 import sb3_fa
+from sb3_fa.analysis import true_values, value_error
 from sb3_fa.envs import CompiledVecEnv
 from sb3_fa.zoo.cli import main
 from sb3_fa.zoo.registry import ALGORITHMS, CONFIG_FOLDER
@@ -27,7 +29,8 @@ def run(tmp_path, monkeypatch):
     models, learn = [], sb3_fa.algorithms.online.OnlineAlgorithm.learn
 
     def spy(model, *args, **kwargs):
-        models.append((model, model.env))
+        if type(model) in ALGORITHMS.values():
+            models.append((model, model.env))
         return learn(model, *args, **kwargs)
 
     monkeypatch.setattr(sb3_fa.algorithms.online.OnlineAlgorithm, "learn", spy)
@@ -51,7 +54,7 @@ def test_every_shipped_config_trains_evaluates_and_plays(algorithm, env_id, run,
     assert type(model) is ALGORITHMS[algorithm]
     assert capsys.readouterr().out.count("Eval num_timesteps") == 2
     run(f"enjoy --algo {algorithm} --env {env_id} -f logs --no-render -n 1000")
-    assert "Mean reward" in capsys.readouterr().out
+    assert "Mean reward" in capsys.readouterr().out or "Baird" in env_id  # which never ends
 
 
 def test_train_continue_record_and_plot(run, tmp_path, capsys):
@@ -84,7 +87,8 @@ def test_optimize_and_train_a_trial(algorithm, env_id, run):
     common = f"train --algo {algorithm} --env {env_id} -n 3000 --storage study.log --study-name s --seed 0"
     trials = run(f"{common} -optimize --n-trials 6 --n-evaluations 2 --eval-episodes 1 --no-optim-plots")
     assert [model.num_timesteps for model, _ in trials] == [3000] * 6
-    assert len({model.gamma for model, _ in trials}) == 6
+    assert len({model.gamma for model, _ in trials}) == (1 if ALGORITHMS[algorithm].state_values else 6)
+    assert len({(model.lr_schedule(1), getattr(model, "ridge", 0)) for model, _ in trials}) == 6
     chosen, again = trials[2][0], run(f"{common} --trial-id 2")[-1][0]
     assert (again._method(), again.lr_schedule(0.5)) == (chosen._method(), chosen.lr_schedule(0.5))
 
@@ -137,3 +141,25 @@ def test_a_configs_wrappers_are_kept(text, run, capsys):
 def test_a_configs_env_kwargs_reach_the_evaluation(run):
     with_config(run, "env_kwargs: {max_episode_steps: 7}", "--eval-freq 1000")
     assert (np.load("logs/sarsa/MountainCar-v0_1/evaluations.npz")["ep_lengths"] == 7).all()
+
+
+def test_evaluation_ends_on_a_task_with_no_step_limit(run):
+    run("train --algo sarsa --env sb3_fa/Baird-v0 -n 100 --eval-freq 100 --eval-episodes 1")
+    assert np.load("logs/sarsa/sb3_fa-Baird-v0_1/evaluations.npz")["ep_lengths"].tolist() == [[10_000]]
+
+
+def test_tuning_a_predictor_minimises_its_error(run):
+    flags = "-n 20000 -optimize --n-trials 8 --n-evaluations 1 --pruner none --storage study.log --study-name s"
+    trials = run(f"train --algo td_prediction --env sb3_fa/RandomWalk-v0 {flags} --no-optim-plots")
+    errors = [value_error(model, true_values("sb3_fa/RandomWalk-v0", gamma=1)) for model, _ in trials]
+    storage = optuna.storages.JournalStorage(optuna.storages.journal.JournalFileBackend("study.log"))
+    assert optuna.load_study(study_name="s", storage=storage).best_value == pytest.approx(-min(errors))
+
+
+def test_a_predictor_takes_a_saved_model_as_its_target(run):
+    agent = sb3_fa.QLearning("LinearPolicy", "FrozenLake-v1", seed=0).learn(20_000)
+    agent.save("agent")
+    settings = "target_policy:'agent.zip' policy:'LinearPolicy'"
+    critic, _ = run(f"train --algo lstd --env FrozenLake-v1 -n 20000 --eval-freq 10000 -params {settings}")[-1]
+    assert np.array_equal(critic.predict(np.arange(16))[0], agent.predict(np.arange(16), deterministic=True)[0])
+    assert -0.05 < np.load("logs/lstd/FrozenLake-v1_1/evaluations.npz")["results"][-1, 0] < 0

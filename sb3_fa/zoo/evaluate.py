@@ -1,0 +1,86 @@
+"""Estimate what a policy is worth from its start states, with a bootstrap interval over episodes.
+
+With --model and --env, the model is run and LSTD fits its steps. With --data alone, LSTD estimates the policy that
+made the data. With --model and --data, LSTDQ estimates the model from those data.
+"""
+
+import argparse
+import itertools
+import json
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+from stable_baselines3.common.save_util import load_from_pkl
+
+from sb3_fa.algorithms import LSTD, LSTDQ, collect, load_agent
+from sb3_fa.analysis import start_value_interval, uncovered_share
+from sb3_fa.data import Transitions, as_transitions
+from sb3_fa.features.layout import Layout
+
+_MOST_JOINT_DIMENSIONS, _MOST_PAIRED_DIMENSIONS, _MOST_DIMENSIONS = 2, 8, 512
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--model", type=Path, help="a checkpoint of SB3, sb3-contrib or sb3_fa, from a source that you trust")
+    add("--env", help="a Gymnasium id: the env to run, or the spaces of data that carry none")
+    add("--data", type=Path, help="Transitions (.npz), or a saved replay buffer (.pkl) that you trust")
+    add("--gamma", type=float, help="the discount (default: the model's, or 0.99)")
+    add("-n", "--n-steps", type=float, default=100_000, help="steps to run the model for (default: %(default)s)")
+    add("--stochastic", action="store_true", help="the model draws its actions, in place of acting greedily")
+    add("--vec-normalize", type=Path, help="the model's saved VecNormalize (default: the Zoo's, beside the model)")
+    add("--policy", help="the features (default: a table for discrete observations, or else tiles)")
+    add("--policy-kwargs", type=json.loads, help='their settings as JSON, such as {"n_tilings": 16}')
+    add("--trace-decay", type=float, default=0.9, help="λ of LSTD (default: %(default)s)")
+    add("--ridge", type=float, default=0.0, help="added to the diagonal of A (default: %(default)s)")
+    add("--level", type=float, default=0.95, help="the interval's coverage (default: %(default)s)")
+    add("--seed", type=int, default=0, help="(default: %(default)s)")
+
+
+def run(args: argparse.Namespace) -> None:
+    if not (args.data or (args.model and args.env)):
+        raise ValueError("Give --model with --env, or give --data.")
+    agent = load_agent(args.model, args.vec_normalize) if args.model else None
+    gamma = next(g for g in (args.gamma, agent and agent.gamma, 0.99) if g is not None)
+    if args.data:
+        data = as_transitions(load_from_pkl(args.data)) if args.data.suffix == ".pkl" else Transitions.load(args.data)
+    else:
+        data = collect(agent, args.env, args.n_steps, args.seed, deterministic=not args.stochastic)
+    env = gym.make(args.env) if args.env else None
+    spaces: Any = env or (data if data.observation_space is not None or agent is None else agent.policy)
+    if spaces.observation_space is None:
+        raise ValueError(f"{args.data} carries no spaces. Name the task with --env.")
+    data.observation_space, data.action_space = spaces.observation_space, spaces.action_space
+
+    policy, policy_kwargs = (args.policy, None) if args.policy else _default_features(spaces.observation_space)
+    policy_kwargs = args.policy_kwargs or policy_kwargs
+    if not isinstance(policy_kwargs, dict | None):
+        raise ValueError(f'--policy-kwargs takes a mapping, such as {{"n_tilings": 16}}, not {policy_kwargs!r}.')
+    settings = {"gamma": gamma, "ridge": args.ridge, "policy_kwargs": policy_kwargs}
+    model: Any
+    if agent and args.data:
+        model = LSTDQ(policy, target_policy=agent, target_deterministic=not args.stochastic, **settings)
+    else:
+        model = LSTD(policy, trace_decay=args.trace_decay, **settings)
+    interval = start_value_interval(model, data, args.level, seed=args.seed)
+
+    print(f"{type(model).__name__} with {policy} on {len(data):,} steps of {interval.n_episodes:,} episodes")
+    print(f"Policy: {args.model or 'the one that made the data'}; gamma: {gamma:g}")
+    print(f"Start value: {interval.estimate:.6g} ({args.level:.0%} interval {interval.low:.6g} to {interval.high:.6g})")
+    if isinstance(model, LSTDQ):
+        print(f"Share of its actions that the data never cover: {uncovered_share(model, data):.2%}")
+    print("The interval covers sampling error, not the bias of the features.")
+
+
+def _default_features(space: gym.Space) -> tuple[str, dict[str, Any]]:
+    """Joint tiles are too many for more than a few dimensions, so those are tiled in pairs, or one by one."""
+    layout = Layout(space)
+    if layout.discrete.all():
+        return "LinearPolicy", {}
+    if layout.size > _MOST_DIMENSIONS:
+        raise ValueError(f"There are no default features for {layout.size:,} dimensions. Choose some with --policy.")
+    if layout.size <= _MOST_JOINT_DIMENSIONS:
+        return "TilePolicy", {}
+    groups = itertools.combinations(range(layout.size), 2 if layout.size <= _MOST_PAIRED_DIMENSIONS else 1)
+    return "TilePolicy", {"groups": list(groups), "n_tilings": 4, "n_tiles": 4}

@@ -1,0 +1,60 @@
+"""The Zoo judges a model by its reward, which a predictor does not change. These callbacks judge it by its error."""
+
+import math
+import os
+from typing import Any
+
+import numpy as np
+from rl_zoo3.callbacks import TrialEvalCallback
+from stable_baselines3.common.vec_env import VecEnv
+
+from sb3_fa.algorithms.pacing import STEPS_UNTIL_DUE
+from sb3_fa.analysis import ReferenceValues, rollout_values, true_values
+from sb3_fa.callbacks import ValueErrorCallback
+from sb3_fa.envs.tabular import TransitionTable
+
+
+class ZooValueError(ValueErrorCallback):
+    """Writes `evaluations.npz` with minus the error as the result, so that more is better, as the Zoo assumes."""
+
+    def __init__(self, manager: Any, env: VecEnv, eval_freq: int, folder: str | None = None, trial: Any = None) -> None:
+        folder = manager.save_path if trial is None else folder
+        super().__init__(ReferenceValues([], np.zeros(0)), eval_freq, folder, verbose=int(trial is None))
+        self._manager, self._env, self._trial = manager, env, trial
+        self.is_pruned, self.last_mean_reward = False, -math.inf
+
+    def _on_training_start(self) -> None:
+        # One reference serves every trial, so that their errors can be compared.
+        if not hasattr(self._manager, "sb3_fa_reference"):
+            self._manager.sb3_fa_reference = _reference(self._manager, self.model, self._env)
+        self.reference = self._manager.sb3_fa_reference
+
+    def _on_event(self) -> bool:
+        self.last_mean_reward = -self.errors[-1]
+        if self.best_model_save_path is not None:
+            path = os.path.join(self.best_model_save_path, "evaluations.npz")
+            np.savez(path, timesteps=self.timesteps, results=-np.array(self.errors)[:, None])
+        if self._trial is not None:
+            self._trial.report(self.last_mean_reward, len(self.errors))
+            self.is_pruned = self._trial.should_prune()
+        return not self.is_pruned
+
+
+STEPS_UNTIL_DUE[ZooValueError] = STEPS_UNTIL_DUE[ValueErrorCallback]
+
+
+def _reference(manager: Any, model: Any, env: VecEnv) -> ReferenceValues:
+    """Exact values where the task has a table that no wrapper has changed, and else those of rollouts."""
+    policy = {"policy": model.target_policy, "gamma": model.gamma, "deterministic": model.target_deterministic}
+    task = env.get_attr("unwrapped", 0)[0]
+    if TransitionTable.of(task) is not None and not (manager.env_wrapper or manager.vec_env_wrapper):
+        return true_values(task, behavior_policy=model.behavior_policy, **policy)
+    return rollout_values(env, seed=0, **policy)
+
+
+def trial_callback(eval_env: VecEnv, trial: Any, **kwargs: Any) -> Any:
+    """Stands in for the Zoo's `TrialEvalCallback`."""
+    manager = getattr(trial, "sb3_fa_predictor", None)
+    if manager is None:
+        return TrialEvalCallback(eval_env, trial, **kwargs)
+    return ZooValueError(manager, eval_env, kwargs["eval_freq"], kwargs["log_path"], trial)

@@ -1,0 +1,51 @@
+"""Copying a model, and changing its env or its target while it is in use."""
+
+import copy
+import pickle
+
+import numpy as np
+import pytest
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecNormalize
+
+from sb3_fa import Sarsa, make_compiled_vec_env
+from tests.helpers import EveryStep
+
+CAR = "MountainCar-v0"
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))])
+def test_a_copy_learns_on_by_itself(duplicate):
+    model = Sarsa("TilePolicy", CAR, trace_decay=0.8, exploration_steps=100, seed=0).learn(150)
+    twin, before = duplicate(model), model.policy.weights.copy()
+    twin.learn(150, reset_num_timesteps=False)
+    assert np.array_equal(model.policy.weights, before)
+    assert np.array_equal(model.learn(150, reset_num_timesteps=False).policy.weights, twin.policy.weights)
+
+
+def test_a_model_saves_to_a_file_that_is_open_for_writing_only(tmp_path):
+    model = Sarsa("TilePolicy", CAR, seed=0).learn(100)
+    with open(tmp_path / "model.zip", "wb") as file:
+        model.save(file)
+    assert np.array_equal(Sarsa.load(tmp_path / "model").policy.weights, model.policy.weights)
+
+
+def test_a_callback_can_set_another_env():
+    short = make_compiled_vec_env(CAR, max_episode_steps=5)
+    model = Sarsa("TilePolicy", CAR, seed=0)
+    model.learn(60, EveryStep(lambda callback: model.set_env(short) if callback.n_calls == 10 else None))
+    assert [episode["l"] for episode in model.ep_info_buffer] == [5] * 10
+
+
+def test_features_scaled_to_raw_observations_refuse_normalised_ones():
+    model = Sarsa("TilePolicy", CAR, seed=0).learn(100)
+    model.set_env(VecNormalize(make_vec_env(CAR)))
+    with pytest.raises(ValueError, match="VecNormalize"):
+        model.learn(100, reset_num_timesteps=False)
+
+
+def test_a_new_target_policy_counts_at_once():
+    model = Sarsa("TilePolicy", CAR, target_policy=[1, 0, 0])
+    model.policy.weights[:] = np.array([1, 2, 3]) / 8
+    model.target_policy = [0, 1, 0]
+    assert model.value([0, 0]) == 2
