@@ -62,7 +62,7 @@ if __name__ == "__main__":
     print("| Config | Env | Mean | Seeds 0 to 4 | Longest run, s |\n|---|---|--:|---|--:|")
     for env_id in ("MountainCar-v0", "CartPole-v1"):
         report("untuned `Sarsa`", env_id, functools.partial(untuned, env_id), {})
-    for algorithm in ("sarsa", "q_learning", "mc_control", "lspi"):
+    for algorithm in ("sarsa", "q_learning", "mc_control", "lspi", "fa_dqn", "deep_sarsa"):
         for env_id, config in yaml.safe_load((CONFIG_FOLDER / f"{algorithm}.yml").read_text()).items():
             if env_id in gym.registry:
                 train = functools.partial(from_zoo, algorithm, env_id)

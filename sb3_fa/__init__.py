@@ -2,9 +2,11 @@
 
 from sb3_fa import analysis, callbacks, zoo
 from sb3_fa.algorithms import (
+    DQN,
     LSPI,
     LSTD,
     LSTDQ,
+    DeepSarsa,
     MonteCarloControl,
     MonteCarloPrediction,
     QLearning,
@@ -15,17 +17,24 @@ from sb3_fa.algorithms import (
     load_agent,
 )
 from sb3_fa.data import Transitions
-from sb3_fa.envs import make_compiled_vec_env
+from sb3_fa.envs import make_atari_vec_env, make_compiled_vec_env
 from sb3_fa.errors import DivergenceError
+from sb3_fa.policies.deep import Cnn2013, RMSprop2015
+from sb3_fa.replay import FrameReplayBuffer
 
 __all__ = [
+    "DQN",
     "LSPI",
     "LSTD",
     "LSTDQ",
+    "Cnn2013",
+    "DeepSarsa",
     "DivergenceError",
+    "FrameReplayBuffer",
     "MonteCarloControl",
     "MonteCarloPrediction",
     "QLearning",
+    "RMSprop2015",
     "ReportFinalMask",
     "Sarsa",
     "TDPrediction",
@@ -34,6 +43,7 @@ __all__ = [
     "callbacks",
     "collect",
     "load_agent",
+    "make_atari_vec_env",
     "make_compiled_vec_env",
     "zoo",
 ]

@@ -2,14 +2,18 @@
 
 import math
 import os
+from typing import Any
 
+import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback, EventCallback
 
 from sb3_fa.algorithms.pacing import STEPS_UNTIL_DUE, every
 from sb3_fa.analysis import ReferenceValues, value_error
+from sb3_fa.data.transitions import map_parts
 from sb3_fa.errors import check_count
+from sb3_fa.replay import ArrayReplayBuffer
 
-__all__ = ["ValueErrorCallback"]
+__all__ = ["MeanMaxQCallback", "ValueErrorCallback"]
 
 
 class ValueErrorCallback(EventCallback):
@@ -56,4 +60,39 @@ class ValueErrorCallback(EventCallback):
         return self._on_event()
 
 
-STEPS_UNTIL_DUE[ValueErrorCallback] = lambda callback: every(callback.eval_freq, callback)
+class MeanMaxQCallback(BaseCallback):
+    """Logs `eval/mean_max_q`, the mean of max q̂ over fixed states, which rises more smoothly than the score.
+
+    :param observations: the states. By default, a DQN's own from before it starts to learn.
+    :param eval_freq: vector steps between measurements.
+    :param n_states: how many states to take from the replay buffer.
+    """
+
+    def __init__(self, observations: Any = None, eval_freq: int = 10_000, n_states: int = 500) -> None:
+        super().__init__()
+        self.observations = observations
+        self.eval_freq, self.n_states = check_count("eval_freq", eval_freq), check_count("n_states", n_states)
+        self.timesteps: list[int] = []
+        self.values: list[float] = []
+
+    def _init_callback(self) -> None:
+        if self.observations is None and not isinstance(getattr(self.model, "replay_buffer", None), ArrayReplayBuffer):
+            raise ValueError("The model has no replay buffer of ours to take states from. Give `observations`.")
+
+    def _on_step(self) -> bool:
+        model: Any = self.model
+        if self.observations is None and self.num_timesteps > model.learning_starts and model.replay_buffer.size():
+            n_rows = model.replay_buffer.size() * model.n_envs
+            rows = np.linspace(0, n_rows - 1, min(self.n_states, n_rows)).astype(np.int64)
+            batch = model.replay_buffer.batch(rows, 1, 0.0, model.get_vec_normalize_env())
+            parts = getattr(model.observation_space, "spaces", model.observation_space)
+            self.observations = map_parts(lambda a, part: a.reshape(-1, *part.shape), batch.observations, parts)
+        if self.observations is not None and self.n_calls % self.eval_freq == 0:
+            self.timesteps.append(self.num_timesteps)
+            self.values.append(float(model.q_values(self.observations).max(axis=-1).mean()))
+            self.logger.record("eval/mean_max_q", self.values[-1])
+        return True
+
+
+for _periodic in (MeanMaxQCallback, ValueErrorCallback):
+    STEPS_UNTIL_DUE[_periodic] = lambda callback: every(callback.eval_freq, callback)

@@ -13,6 +13,10 @@ class DivergenceError(ValueError):
     """The value estimates are growing without bound. The weights are left finite."""
 
 
+class NotEnoughMemoryError(MemoryError, ValueError):
+    """A size would take more memory than there is."""
+
+
 def divergence(where: str, step_size: float) -> DivergenceError:
     return DivergenceError(
         f"The values diverged at {where}. Lower `learning_rate` (now {step_size:g}), `gamma` or `trace_decay`, or "

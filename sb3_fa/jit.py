@@ -37,7 +37,6 @@ def jit_methods(cls: Class) -> Class:
     return cls
 
 
-@functools.cache
 def _method_template(method: Any) -> type:
     """Teach Numba how to type and to lower a call to this method."""
     dispatcher = functools.cache(lambda: numba.njit(no_cpython_wrapper=True, **_INLINED)(method))
@@ -80,14 +79,17 @@ class Constant(int):
     """An argument of `specialise` whose value is built into the machine code."""
 
 
-def specialise(function: Function, *example_args: Any) -> Function:
-    """Machine code for `function`, for arguments of exactly these types. Calls are not type-checked."""
+def specialise(function: Function, *example_args: Any, allocates: bool = False) -> Function:
+    """Machine code for `function`, for arguments of exactly these types. Calls are not type-checked.
+
+    :param allocates: let it make arrays, at the price of counting references.
+    """
     signature = [types.literal(int(arg)) if isinstance(arg, Constant) else numba.typeof(arg) for arg in example_args]
-    return _compile(function, tuple(signature))
+    return _compile(function, tuple(signature), allocates)
 
 
 @functools.cache
-def _compile(function: Any, signature: tuple[Any, ...]) -> Any:
+def _compile(function: Any, signature: tuple[Any, ...], allocates: bool) -> Any:
     modules = {cls.__module__ for argument in signature for cls in _classes_in(argument)}
     is_ours = all(module.startswith(f"{__package__}.") for module in modules)
     # Numba names cache files after the function, and does not notice edits to callees in other files.
@@ -95,7 +97,7 @@ def _compile(function: Any, signature: tuple[Any, ...]) -> Any:
     key = hashlib.sha256(f"{_source_hash()}{signature}".encode()).hexdigest()[:16]
     renamed = FunctionType(function.__code__, function.__globals__, function.__name__)
     renamed.__qualname__ = f"{function.__name__}_{key}"
-    dispatcher = numba.njit(cache=is_ours, **_KERNEL)(renamed)
+    dispatcher = numba.njit(cache=is_ours, **{**_KERNEL, "_nrt": allocates})(renamed)
     _dispatchers.append(dispatcher)
     # The entry point skips Numba's dispatch on types, which takes longer than a learning step.
     return dispatcher.compile(signature)
@@ -112,6 +114,7 @@ def _classes_in(argument: Any) -> list[type]:
 
 @functools.cache
 def _source_hash() -> str:
-    kernels = [path for folder in (".", "features", "rules", "envs") for path in _PACKAGE.glob(f"{folder}/*.py")]
+    folders = (".", "features", "rules", "envs", "backends")
+    kernels = [path for folder in folders for path in _PACKAGE.glob(f"{folder}/*.py")]
     sources = b"".join(path.read_bytes() for path in sorted([*kernels, _PACKAGE / "algorithms" / "loop.py"]))
     return hashlib.sha256(sources).hexdigest()

@@ -102,3 +102,24 @@ def lake_q_values(env, policy, gamma):
         for s, a in np.ndindex(q.shape):
             q[s, a] = sum(p * (r + gamma * v[next_s] * (not ends)) for p, next_s, r, ends in table[s][a])
     return q
+
+
+class Sprites(Noise):
+    """Images of a fixed background with one small square somewhere on it."""
+
+    def __init__(self, shape=(2, 40, 44)):
+        super().__init__(spaces.Box(0, 255, shape, np.uint8))
+        self.background = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
+
+    def image(self):
+        image = self.background.copy()
+        channel, y, x = self.np_random.integers(image.shape)
+        image[channel, y : y + 5, x : x + 5] = 255
+        return image
+
+    def reset(self, **kwargs):
+        super().reset(**kwargs)
+        return self.image(), {}
+
+    def step(self, action):
+        return self.image(), *super().step(action)[1:]

@@ -2,15 +2,18 @@
 
 from sb3_fa.algorithms.collect import collect
 from sb3_fa.algorithms.control import MonteCarloControl, QLearning, Sarsa
+from sb3_fa.algorithms.deep import DQN, DeepSarsa
 from sb3_fa.algorithms.least_squares import LSPI, LSTD, LSTDQ
 from sb3_fa.algorithms.loading import load_agent
 from sb3_fa.algorithms.masks import ReportFinalMask
 from sb3_fa.algorithms.prediction import MonteCarloPrediction, TDPrediction
 
 __all__ = [
+    "DQN",
     "LSPI",
     "LSTD",
     "LSTDQ",
+    "DeepSarsa",
     "MonteCarloControl",
     "MonteCarloPrediction",
     "QLearning",

@@ -15,8 +15,8 @@ from stable_baselines3.common.type_aliases import GymEnv, Schedule
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_fa.algorithms.checkpoint import append_state, open_checkpoint
-from sb3_fa.algorithms.masks import report_final_masks
 from sb3_fa.algorithms.schedules import constant_of
+from sb3_fa.algorithms.wrapping import as_vec_env
 from sb3_fa.envs.vec_env import CompiledVecEnv, is_compilable
 from sb3_fa.errors import argument_names, check_count, check_flag, check_names, check_number
 from sb3_fa.files import atomic_write
@@ -109,9 +109,7 @@ class ValueAlgorithm(BaseAlgorithm):
         if isinstance(env, str):
             made = _make_env(env, verbose)
             env = CompiledVecEnv(made) if is_compilable(made) else made
-        vec_env = BaseAlgorithm._wrap_env(env, verbose, monitor_wrapper)
-        report_final_masks(vec_env)
-        return vec_env
+        return as_vec_env(env, verbose, monitor_wrapper)
 
     def _get_policy_from_name(self, policy_name: str) -> Any:
         check_names("policy", [policy_name], self.policy_aliases)
@@ -148,8 +146,7 @@ class ValueAlgorithm(BaseAlgorithm):
 
     def _match_normalization(self) -> None:
         """Scale the features to what the env shows. `VecNormalize` rescales observations, but not their space."""
-        normalizer = self._vec_normalize_env
-        keys = list(normalizer.norm_obs_keys or [None]) if normalizer is not None and normalizer.norm_obs else []
+        keys = normalized_keys(self._vec_normalize_env)
         if keys != self._normalized_keys and isinstance(self.policy, FeaturePolicy):
             if self.num_timesteps:
                 now, before = ("with", "without") if keys else ("without", "with")
@@ -282,11 +279,16 @@ class ValueAlgorithm(BaseAlgorithm):
 class ActionValues:
     """For the algorithms that estimate action values."""
 
-    policy: ValuePolicy
+    policy: Any
 
     def q_values(self, observation: Any) -> np.ndarray:
         """The action values: (n_actions,) for one observation, or (batch, n_actions)."""
         return self.policy.q_values(observation)
+
+
+def normalized_keys(normalizer: Any) -> list[Any]:
+    """The keys of the parts of an observation that a `VecNormalize` rescales, if there is one."""
+    return list(normalizer.norm_obs_keys or [None]) if normalizer is not None and normalizer.norm_obs else []
 
 
 def _make_env(env_id: str, verbose: int) -> Any:

@@ -25,16 +25,23 @@ def append_state(file: Any, algorithms: list[str], state: dict[str, np.ndarray])
 
 
 @contextlib.contextmanager
-def open_checkpoint(source: Any, algorithm: str) -> Iterator[tuple[Any, dict[str, np.ndarray]]]:
-    """The open file and the learner's state, once the header shows that `algorithm` can load it."""
+def open_checkpoint(
+    source: Any, algorithm: str, takes_stock: bool = False
+) -> Iterator[tuple[Any, dict[str, np.ndarray]]]:
+    """The open file and the learner's state, once the header shows that `algorithm` can load it.
+
+    With `takes_stock`, a file with no header opens too, and its state is empty.
+    """
     with contextlib.ExitStack() as stack:
         file = source
         if isinstance(source, str | os.PathLike):
             file = stack.enter_context(open(with_default_suffix(source, ".zip"), "rb"))
         try:
             with zipfile.ZipFile(file) as archive:
-                _check_header(source, archive, algorithm)
-                state = dict(np.load(io.BytesIO(archive.read(_STATE))))
+                state = {}
+                if not (takes_stock and "data" in archive.namelist() and _HEADER not in archive.namelist()):
+                    _check_header(source, archive, algorithm)
+                    state = dict(np.load(io.BytesIO(archive.read(_STATE))))
         except zipfile.BadZipFile as error:
             raise ValueError(f"{source} is truncated or damaged, or is not a checkpoint: {error}.") from error
         yield file, state

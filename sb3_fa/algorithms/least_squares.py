@@ -1,5 +1,6 @@
 """LSTD, LSTDQ and LSPI."""
 
+import functools
 from abc import abstractmethod
 from collections.abc import Iterable
 from typing import Any, TypeVar
@@ -300,13 +301,14 @@ class LSPI(ActionLeastSquares):
     def _solve(self, is_strict: bool) -> None:
         policy, pending = self.policy, self._run.pending()
         blocks = [*self._experience, *([Steps.joined(pending)] if any(steps.size for steps in pending) else [])]
-        probabilities, seen = self._fixed_policy("target_policy").probabilities, set()
+        probabilities: Any = self._fixed_policy("target_policy").probabilities
+        seen = set()
         for _ in range(self.n_iterations if blocks else 0):
             recipe, sums = Recipe(policy, self.gamma, probabilities=probabilities), Equations.zeros(policy)
             for steps in blocks:
                 sums = sums.with_terms(recipe.terms(steps, steps.size))
             policy.flat_weights[:] = self._solution(sums, is_strict)
-            probabilities = lambda rows: policy.action_probabilities(rows, deterministic=True)  # noqa: E731
+            probabilities = functools.partial(policy.action_probabilities, deterministic=True)
             choices = hash(tuple(policy.evaluate(steps.next_observations).argmax(1).tobytes() for steps in blocks))
             if choices in seen:
                 break

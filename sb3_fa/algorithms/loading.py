@@ -29,6 +29,7 @@ def load_agent(path: str | os.PathLike, vec_normalize: str | os.PathLike | None 
     if not zipfile.is_zipfile(file):
         raise ValueError(f"{file} is missing or truncated, or is not a checkpoint.")
     data: Any
+    parameters: Any
     data, parameters, _ = load_from_zip_file(file, device="cpu")
     if not data or "policy" not in parameters:
         raise ValueError(f"{file} is truncated, or is not a checkpoint.")

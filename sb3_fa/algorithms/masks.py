@@ -3,8 +3,12 @@
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
+
+from sb3_fa.policies.base import write_masks
+from sb3_fa.step import FINAL, NOW
 
 #: The info key for the mask of a truncated episode's last state, which a VecEnv resets before anyone can ask.
 FINAL_MASK = "action_mask"
@@ -25,3 +29,23 @@ def report_final_masks(vec_env: VecEnv) -> None:
     base = vec_env.unwrapped
     if isinstance(base, DummyVecEnv) and base.has_attr("action_masks"):
         base.envs = [env if is_wrapped(env, ReportFinalMask) else ReportFinalMask(env) for env in base.envs]
+
+
+class MaskReader:
+    """Keeps `allowed`, of shape (2, n_envs, n_actions) by NOW and FINAL, up to date with a VecEnv."""
+
+    def __init__(self, env: VecEnv, allowed: np.ndarray) -> None:
+        self._env, self.allowed, self._masks_vary = env, allowed, False
+
+    def read(self, truncated: Any, infos: list[dict[str, Any]]) -> None:
+        """Call this after a step with the envs that it truncated, or after a reset with no infos."""
+        before = self.allowed[NOW].copy()
+        write_masks(self.allowed[NOW], self._env.env_method("action_masks"))
+        self._masks_vary |= bool(infos) and (before != self.allowed[NOW]).any()
+        for env in truncated:
+            if self._masks_vary and FINAL_MASK not in infos[env]:
+                raise ValueError(
+                    f"env {env} was truncated and reset before its last action mask could be read. "
+                    "Wrap each env in `sb3_fa.ReportFinalMask`."
+                )
+            write_masks(self.allowed[FINAL, env : env + 1], infos[env].get(FINAL_MASK, before[env]))

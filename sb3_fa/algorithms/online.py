@@ -15,7 +15,7 @@ from sb3_fa.algorithms.interrupts import Interrupts
 from sb3_fa.algorithms.pacing import NEVER, Pacer
 from sb3_fa.algorithms.roles import Roles
 from sb3_fa.algorithms.run import Method, Run
-from sb3_fa.algorithms.schedules import constant_of, grid_cell
+from sb3_fa.algorithms.schedules import checked_step_size, constant_of, grid_cell
 from sb3_fa.errors import check_count
 
 Model = TypeVar("Model", bound="OnlineAlgorithm")
@@ -146,19 +146,10 @@ class OnlineAlgorithm(ValueAlgorithm):
     def _read_schedules(self) -> int:
         """Give the learner its step size and ε. Returns the timestep at which they may next change."""
         start, end = grid_cell(self.num_timesteps)
-        step_size = self._step_size(1 - start / max(self._total_timesteps, 1))
+        step_size = checked_step_size(self.lr_schedule, 1 - start / max(self._total_timesteps, 1))
         epsilon, is_settled = self._exploration_at(start)
         self._run.set_rates(step_size, epsilon)
         return NEVER if is_settled and constant_of(self.lr_schedule) is not None else end
-
-    def _step_size(self, progress_remaining: float) -> float:
-        step_size = self.lr_schedule(progress_remaining)
-        if not 0 <= step_size < np.inf:
-            raise ValueError(
-                f"The `learning_rate` schedule gave {step_size} with {progress_remaining:.3g} of the run remaining; "
-                "it must be finite and not negative."
-            )
-        return step_size
 
     def dump_logs(self) -> None:
         """Write the usual SB3 figures to the logger."""

@@ -10,6 +10,7 @@ import numpy as np
 from sb3_fa.algorithms.offline import PredictionAlgorithm
 from sb3_fa.algorithms.options import check_correction, check_lookahead, check_trace
 from sb3_fa.algorithms.run import Method
+from sb3_fa.algorithms.schedules import checked_step_size
 from sb3_fa.data.steps import Steps, read_field
 from sb3_fa.data.transitions import check_column, check_rows
 from sb3_fa.errors import check_count, divergence
@@ -99,7 +100,7 @@ class GradientPrediction(PredictionAlgorithm):
             order = rng.permutation(n) if batch_size < n else np.arange(n)
             targets = make_targets() if epoch else targets
             for first in range(0, n, per_call):
-                step_size = self._step_size(1 - (epoch + first / n) / n_epochs)
+                step_size = checked_step_size(self.lr_schedule, 1 - (epoch + first / n) / n_epochs)
                 if not update(targets, order[first : first + per_call], step_size, largest_error):
                     raise divergence(f"epoch {epoch + 1}", step_size)
 
@@ -108,11 +109,12 @@ class GradientPrediction(PredictionAlgorithm):
     ) -> Callable[[Targets, np.ndarray, float, float], bool]:
         policy: Any = self.policy
         if not policy.is_linear:
-            return functools.partial(replay_with_network, policy, *map(policy.encode, (rows, next_rows)), batch_size)
+            codes, next_codes = policy.encode(rows), policy.encode(next_rows)
+            return functools.partial(replay_with_network, policy, codes, next_codes, batch_size)
         inputs = [rows, next_rows] if policy.make_inputs is None else map(policy.make_inputs, (rows, next_rows))
         n_kept = batch_size if batch_size * len(policy.code) <= _MOST_KEPT_CODE_NUMBERS else 1
         scratch = np.zeros((n_kept, 2, len(policy.code)), policy.code.dtype), np.zeros((batch_size, 2))
-        parts = policy.new_values(), self._run.new_correction(method), *inputs, *scratch
+        parts: Any = policy.new_values(), self._run.new_correction(method), *inputs, *scratch
         return functools.partial(specialise(replay, *parts, targets, targets.lasts, 0.0, 0.0), *parts)
 
 

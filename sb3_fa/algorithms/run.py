@@ -15,9 +15,6 @@ from sb3_fa.rules.updates import TRACE_KINDS, CorrectedRule, NStepRule, TraceRul
 from sb3_fa.rules.window import Window
 from sb3_fa.step import NOW, Step
 
-# With many envs, a fixed number of observations would show only the first moments of each episode.
-_LEAST_WARMUP_STEPS_PER_ENV = 50
-
 
 class Method(NamedTuple):
     """A choice of rule and bootstrap."""
@@ -149,7 +146,7 @@ class Run:
         if not self._is_warming_up:
             return NEVER
         policy, n_envs = self._model.policy, self._model.n_envs
-        length = max(policy.warmup_steps, min(policy.warmup_steps, _LEAST_WARMUP_STEPS_PER_ENV) * n_envs)
+        length = policy.warmup_length(n_envs)
         return max(-((int(policy.ranges.n_seen[0]) - length) // n_envs), 1)
 
     def advance(self, n_steps: int, n_episodes: int, interrupts: Interrupts) -> dict[str, Any]:

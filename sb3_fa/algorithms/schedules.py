@@ -1,5 +1,6 @@
 """The timesteps at which schedules are read. They depend on nothing else, so neither do the weights."""
 
+import math
 from typing import Any
 
 from stable_baselines3.common.utils import ConstantSchedule, FloatSchedule
@@ -22,3 +23,14 @@ def constant_of(schedule: Any) -> Any:
     if type(schedule) is ConstantSchedule:
         return schedule.val
     return None if callable(schedule) else schedule
+
+
+def checked_step_size(schedule: Any, progress_remaining: float) -> float:
+    """The learning rate now. The last steps of a run can overshoot its end, where a schedule is not defined."""
+    step_size = schedule(max(progress_remaining, 0.0))
+    if not 0 <= step_size < math.inf:
+        raise ValueError(
+            f"The `learning_rate` schedule gave {step_size} with {progress_remaining:.3g} of the run remaining; "
+            "it must be finite and not negative."
+        )
+    return step_size

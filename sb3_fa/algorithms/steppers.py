@@ -9,13 +9,12 @@ import numpy as np
 
 from sb3_fa.algorithms import loop
 from sb3_fa.algorithms.interrupts import Interrupts
-from sb3_fa.algorithms.masks import FINAL_MASK
+from sb3_fa.algorithms.masks import MaskReader
 from sb3_fa.algorithms.roles import Roles
 from sb3_fa.envs.vec_env import EPISODES_PER_CALL, CompiledVecEnv
 from sb3_fa.errors import divergence
 from sb3_fa.features.layout import first_invalid_row
 from sb3_fa.jit import Constant, specialise
-from sb3_fa.policies.base import write_masks
 from sb3_fa.rules.learner import BAD_OBSERVATION, BAD_REWARD, DIVERGED, FULL, STEP_SIZE, Learner
 from sb3_fa.step import FINAL, NOW, RUNNING, STARTED, TERMINATED, TRUNCATED, Step
 
@@ -84,7 +83,7 @@ class CompiledStepper(Stepper):
         self._simulator = self.env.simulator
         parts = self._simulator, self.learner, self.step
         sizes = [Constant(n) for n in (self.learner.allowed.shape[2], len(self.learner.q), self.layout.size)]
-        self._simulate = functools.partial(specialise(loop.simulate, *parts, *sizes, 0, 0), *parts, *sizes)
+        self._simulate: Any = functools.partial(specialise(loop.simulate, *parts, *sizes, 0, 0), *parts, *sizes)
 
     def _observe_start(self) -> int:
         return self._simulate(0, 0)[1]
@@ -110,7 +109,7 @@ class VecEnvStepper(Stepper):
     def __init__(self, model: Any, learner: Learner, step: Step, roles: Roles) -> None:
         super().__init__(model, learner, step)
         self._roles = roles
-        self._is_masked, self._masks_vary = self.env.has_attr("action_masks"), False
+        self._is_masked, self._masks = self.env.has_attr("action_masks"), MaskReader(self.env, learner.allowed)
         self._makes_inputs = learner.inputs is not step.observations
         self._needs_python = self._is_masked or self._makes_inputs or bool(roles.supplied)
         self._bind()
@@ -166,25 +165,12 @@ class VecEnvStepper(Stepper):
         truncated = (self.step.endings == TRUNCATED).nonzero()[0]
         try:
             if self._is_masked:
-                self._read_masks(truncated, infos)
+                self._masks.read(truncated, infos)
             if len(truncated):
                 self._supply(FINAL, truncated)
             self._supply(NOW, slice(None))
         except ValueError as error:
             raise ValueError(f"At timestep {self.model.num_timesteps}: {error}") from error
-
-    def _read_masks(self, truncated: np.ndarray, infos: list[dict[str, Any]]) -> None:
-        allowed = self.learner.allowed
-        before = allowed[NOW].copy()
-        write_masks(allowed[NOW], self.env.env_method("action_masks"))
-        self._masks_vary |= bool(infos) and (before != allowed[NOW]).any()
-        for env in truncated:
-            if self._masks_vary and FINAL_MASK not in infos[env]:
-                raise ValueError(
-                    f"env {env} was truncated and reset before its last action mask could be read. "
-                    "Wrap each env in `sb3_fa.ReportFinalMask`."
-                )
-            write_masks(allowed[FINAL, env : env + 1], infos[env].get(FINAL_MASK, before[env]))
 
     def _supply(self, moment: int, envs: Any) -> None:
         rows = self.step.observations[moment, envs]

@@ -37,15 +37,16 @@ def _from_replay_buffer(buffer: Any) -> Transitions:
         raise ValueError("The replay buffer is empty.")
 
     def in_order(stored: np.ndarray, space: Any = None, shift: int = 0) -> np.ndarray:
-        by_env = stored.swapaxes(0, 1)[:, (times + shift) % buffer.buffer_size]
+        by_env = stored[(times + shift) % buffer.buffer_size].swapaxes(0, 1)
         return by_env.reshape(-1, *(() if space is None else space.shape))
 
     space, action_space = buffer.observation_space, buffer.action_space
-    observations = map_parts(in_order, buffer.observations, space)
+    parts = getattr(space, "spaces", space)
+    observations = map_parts(in_order, buffer.observations, parts)
     if buffer.optimize_memory_usage:
         next_observations = in_order(buffer.observations, space, shift=1)
     else:
-        next_observations = map_parts(in_order, buffer.next_observations, space)
+        next_observations = map_parts(in_order, buffer.next_observations, parts)
     actions = in_order(buffer.actions, action_space)
     if isinstance(action_space, spaces.Box):
         # SB3 stores them scaled to [−1, 1].

@@ -20,6 +20,8 @@ _FLAGS = ("terminations", "truncations", "episode_starts")
 
 def parts_of(field: Any) -> dict[Any, Any]:
     """A field's arrays by key: the entries of a Dict or Tuple observation, or else itself under None."""
+    if isinstance(field, np.ndarray):
+        return {None: field}
     if isinstance(field, Mapping):
         return dict(field)
     return dict(enumerate(field)) if isinstance(field, tuple) else {None: field}
@@ -27,6 +29,8 @@ def parts_of(field: Any) -> dict[Any, Any]:
 
 def map_parts(function: Callable[..., Any], field: Any, *others: Any) -> Any:
     """Apply a function to each array of a field, along with the matching arrays of other such fields."""
+    if isinstance(field, np.ndarray):
+        return function(field, *others)
     if isinstance(field, Mapping):
         return {key: function(part, *(other[key] for other in others)) for key, part in field.items()}
     return tuple(map(function, field, *others)) if isinstance(field, tuple) else function(field, *others)
@@ -132,7 +136,7 @@ class Transitions:
                 arrays = dict(file)
         except (zipfile.BadZipFile, EOFError, TypeError, ValueError) as error:
             raise ValueError(f"{path} is truncated, or is not an .npz file of plain arrays.") from error
-        header = {"format": DATA_FORMAT, "keys": [None], "spaces": [None, None]}
+        header: dict[str, Any] = {"format": DATA_FORMAT, "keys": [None], "spaces": [None, None]}
         header.update(json.loads(arrays["sb3_fa"].item()) if "sb3_fa" in arrays else {})
         check_format(path, header["format"], DATA_FORMAT)
         if header["keys"] != [None]:

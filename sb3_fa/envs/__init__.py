@@ -2,12 +2,21 @@
 
 import gymnasium as gym
 
+from sb3_fa.envs.atari import make_atari_vec_env
 from sb3_fa.envs.compiled_env import CompiledEnv
 from sb3_fa.envs.vec_env import CompiledVecEnv, make_compiled_vec_env
 from sb3_fa.jit import jit_helper, jit_methods
 from sb3_fa.rng import uniform
 
-__all__ = ["CompiledEnv", "CompiledVecEnv", "jit_helper", "jit_methods", "make_compiled_vec_env", "uniform"]
+__all__ = [
+    "CompiledEnv",
+    "CompiledVecEnv",
+    "jit_helper",
+    "jit_methods",
+    "make_atari_vec_env",
+    "make_compiled_vec_env",
+    "uniform",
+]
 
 gym.register("sb3_fa/AccessControl-v0", "sb3_fa.envs.access_control:AccessControlEnv")
 gym.register("sb3_fa/RandomWalk-v0", "sb3_fa.envs.textbook:RandomWalkEnv")

@@ -42,16 +42,13 @@ class TextbookEnv(CompiledEnv):
         return self.transition_table().distribution(np.tile(self.behavior_policy, (self.n_states, 1)))
 
 
-def _show_state(self: Dynamics, state: np.ndarray, observation: np.ndarray) -> None:
-    observation[0] = state[0]
-
-
 @jit_methods
 class RandomWalk(NamedTuple):
     n_states: int
     max_jump: int
 
-    observe = _show_state
+    def observe(self, state: np.ndarray, observation: np.ndarray) -> None:
+        observation[0] = state[0]
 
     def reset(self, state: np.ndarray, rng: np.ndarray) -> None:
         state[0] = (self.n_states - 1) // 2
@@ -101,7 +98,8 @@ _BOYAN_END = 12
 class BoyanChain(NamedTuple):
     end: int
 
-    observe = _show_state
+    def observe(self, state: np.ndarray, observation: np.ndarray) -> None:
+        observation[0] = state[0]
 
     def reset(self, state: np.ndarray, rng: np.ndarray) -> None:
         state[0] = 0
@@ -142,7 +140,8 @@ _SOLID = 1
 class Baird(NamedTuple):
     n_upper: int
 
-    observe = _show_state
+    def observe(self, state: np.ndarray, observation: np.ndarray) -> None:
+        observation[0] = state[0]
 
     def reset(self, state: np.ndarray, rng: np.ndarray) -> None:
         state[0] = int(uniform(rng) * (self.n_upper + 1))

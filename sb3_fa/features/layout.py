@@ -69,6 +69,11 @@ class Layout:
         """The number of values of each dimension; 0 for a continuous one."""
         return [int(n) for n in np.where(self.discrete, self.high - self.low + 1, 0)]
 
+    @property
+    def shapes(self) -> dict[Any, Any]:
+        """What must agree between two observation spaces: all but the bounds of a Box."""
+        return {key: space.shape if isinstance(space, spaces.Box) else space for key, space, _ in self.parts}
+
     def flatten(self, observation: Any) -> tuple[np.ndarray, bool]:
         """New rows for one observation or a batch, and whether it was a batch. The values are not checked."""
         if isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], dict):
@@ -95,6 +100,12 @@ class Layout:
             return
         for key, _, columns in self.parts:
             rows[:, columns] = batch[key].reshape(len(rows), -1)
+
+    def rows_of(self, batch: Any) -> np.ndarray:
+        """New rows for a batch from a VecEnv or a replay buffer."""
+        rows = np.empty((len(batch[self.parts[0].key] if self.is_composite else batch), self.size))
+        self.write(rows, batch)
+        return rows
 
     def unflatten(self, rows: np.ndarray) -> Any:
         """The observation for one row, or the batch for several, as new arrays of the space's types."""

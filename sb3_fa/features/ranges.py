@@ -30,12 +30,12 @@ class Ranges:
         self.known[:] = self._completed(np.where(np.isfinite(self.known), self.known, self.seen))
         self.refresh()
 
+    def see(self, rows: np.ndarray) -> None:
+        self.seen[:] = np.minimum(self.seen[0], rows.min(axis=0)), np.maximum(self.seen[1], rows.max(axis=0))
+
     def freeze_around(self, observations: Iterable[np.ndarray]) -> None:
-        """Freeze, having seen these blocks of flat observations too."""
-        low, high = self.seen
-        for rows in observations:
-            low, high = np.minimum(low, rows.min(axis=0)), np.maximum(high, rows.max(axis=0))
-        self.seen[:] = low, high
+        """Freeze, having seen these blocks of flat observations too. If one of them fails, nothing changes."""
+        self.see(np.concatenate([[rows.min(axis=0), rows.max(axis=0)] for rows in observations]))
         self.freeze()
 
     def refresh(self) -> None:

@@ -84,7 +84,7 @@ class ValuePolicy(BasePolicy):
     def action_probabilities(self, rows: np.ndarray, deterministic: bool, action_masks: Any = None) -> np.ndarray:
         """The distribution that `predict` draws from."""
         q = self.evaluate(rows)
-        weigh_rows(q, self._allowed(q, action_masks), bool(deterministic), float(self.exploration_rate))
+        weigh_rows(q, _allowed(q, action_masks), bool(deterministic), float(self.exploration_rate))
         return q
 
     def predict(
@@ -103,27 +103,13 @@ class ValuePolicy(BasePolicy):
             raise ValueError("State values choose no action. The model's `predict` gives its target policy's.")
         rows, is_batch = self.layout.flatten(observation)
         q = self.evaluate(rows)
-        if deterministic:
-            actions = (q if action_masks is None else np.where(self._allowed(q, action_masks), q, -np.inf)).argmax(1)
-        else:
-            actions = np.empty(len(q), dtype=np.int64)
-            draws = self.rng.random(len(q))
-            act_on_rows(q, self._allowed(q, action_masks), float(self.exploration_rate), draws, actions)
-        actions = self.env_actions(actions)
+        draws = None if deterministic else self.rng.random(len(q))
+        actions = self.env_actions(choose_actions(q, action_masks, self.exploration_rate, draws))
         return (actions if is_batch else actions[0]), state
 
     def env_actions(self, indices: np.ndarray) -> np.ndarray:
         """A new array of the actions with these places in the action space."""
         return (indices + self.first_action if self.first_action else indices).astype(self.action_space.dtype)
-
-    @staticmethod
-    def _allowed(q: np.ndarray, action_masks: Any) -> np.ndarray:
-        allowed = np.empty(q.shape, dtype=bool)
-        if action_masks is None:
-            allowed.fill(True)
-        else:
-            write_masks(allowed, action_masks)
-        return allowed
 
     def _predict(self, observation: Any, deterministic: bool = False) -> th.Tensor:
         if isinstance(observation, dict):
@@ -162,6 +148,24 @@ class ValuePolicy(BasePolicy):
         policy = unpack_policy(cls, saved["data"], saved["state_dict"])
         policy.exploration_rate = saved["exploration_rate"]
         return policy.to(get_device(device))
+
+
+def choose_actions(q: np.ndarray, action_masks: Any, epsilon: float, draws: np.ndarray | None) -> np.ndarray:
+    """For each row, an ε-greedy action with ties broken at random; or, without draws, the first best one."""
+    if draws is None:
+        return (q if action_masks is None else np.where(_allowed(q, action_masks), q, -np.inf)).argmax(1)
+    actions = np.empty(len(q), dtype=np.int64)
+    act_on_rows(np.ascontiguousarray(q, np.float64), _allowed(q, action_masks), float(epsilon), draws, actions)
+    return actions
+
+
+def _allowed(q: np.ndarray, action_masks: Any) -> np.ndarray:
+    allowed = np.empty(q.shape, dtype=bool)
+    if action_masks is None:
+        allowed.fill(True)
+    else:
+        write_masks(allowed, action_masks)
+    return allowed
 
 
 def write_masks(allowed: np.ndarray, action_masks: Any) -> None:

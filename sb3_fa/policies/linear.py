@@ -17,6 +17,8 @@ from sb3_fa.rules.values import DenseValues, SparseValues, encode_rows, evaluate
 
 #: The most weights of a linear policy, 8 GiB of them.
 MOST_WEIGHTS = 2**30
+# With many envs, a fixed number of observations would show only the first moments of each episode.
+_LEAST_WARMUP_STEPS_PER_ENV = 50
 
 
 class FeaturePolicy(ValuePolicy):
@@ -62,6 +64,10 @@ class FeaturePolicy(ValuePolicy):
         for i in np.flatnonzero(is_given.any(axis=0) & (low >= high))[:1]:
             raise ValueError(f"`low` must be below `high`, but dimension {i} has {low[i]} and {high[i]}.")
         self.ranges = Ranges(low, high)
+
+    def warmup_length(self, n_envs: int) -> int:
+        """The timesteps that give the missing ranges."""
+        return max(self.warmup_steps, min(self.warmup_steps, _LEAST_WARMUP_STEPS_PER_ENV) * n_envs)
 
     def forget_bounds(self, keys: Iterable[Any]) -> None:
         """Leave the range of these parts of the observation to the warm-up, since a wrapper rescales them."""

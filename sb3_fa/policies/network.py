@@ -16,6 +16,7 @@ from stable_baselines3.common.utils import update_learning_rate
 from stable_baselines3.dqn.policies import QNetwork
 
 from sb3_fa.policies.base import ValuePolicy
+from sb3_fa.policies.deep import with_dueling_head
 from sb3_fa.rules.replay import Targets
 
 _ROWS_PER_FORWARD_PASS = 4096
@@ -25,6 +26,8 @@ class MlpPolicy(ValuePolicy):
     """SB3's Q-network, with an output per action. The arguments are those of SB3's `DQNPolicy`.
 
     The default optimiser is plain SGD, so that a step is the rule's own.
+
+    :param dueling: the last layer gives a state value and advantages.
     """
 
     is_linear = False
@@ -42,6 +45,7 @@ class MlpPolicy(ValuePolicy):
         normalize_images: bool = True,
         optimizer_class: Any = th.optim.SGD,
         optimizer_kwargs: dict[str, Any] | None = None,
+        dueling: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
@@ -66,6 +70,8 @@ class MlpPolicy(ValuePolicy):
         self.q_net = QNetwork(
             space, outputs, extractor, extractor.features_dim, net_arch, activation_fn, normalize_images
         )
+        if dueling:
+            with_dueling_head(self.q_net)
         self.optimizer = optimizer_class(self.parameters(), lr=self.default_learning_rate, **(optimizer_kwargs or {}))
         # Batch statistics mean nothing when every update has one sample.
         self.set_training_mode(False)

@@ -201,12 +201,12 @@ class _Agent(FixedPolicy):
         if getattr(self._policy, "state_values", False):
             raise ValueError(f"`{name}` estimates state values, and chooses no actions.")
         theirs = Layout(self._policy.observation_space)
-        if self._policy.action_space != action_space or _shapes(theirs) != _shapes(layout):
+        if self._policy.action_space != action_space or theirs.shapes != layout.shapes:
             raise ValueError(
                 f"`{name}` is for {theirs.space} and {self._policy.action_space}, "
                 f"but the env has {layout.space} and {action_space}."
             )
-        self._reads_our_rows = list(_shapes(theirs)) == list(_shapes(layout))
+        self._reads_our_rows = list(theirs.shapes) == list(layout.shapes)
 
     @property
     def _exploration_rate(self) -> float:
@@ -262,8 +262,3 @@ class _Agent(FixedPolicy):
         if not (isinstance(policy, FeaturePolicy) and policy.make_inputs is None and reads_our_rows):
             return None
         return LinearOdds(policy.new_values(), policy.code.copy(), self._deterministic, self._exploration_rate)
-
-
-def _shapes(layout: Layout) -> dict[Any, Any]:
-    """What must agree between two observation spaces: all but the bounds of a Box."""
-    return {key: space.shape if isinstance(space, spaces.Box) else space for key, space, _ in layout.parts}

@@ -11,6 +11,7 @@ import gymnasium as gym
 
 from sb3_fa.errors import require_extra
 from sb3_fa.zoo import register
+from sb3_fa.zoo.config import preset_file
 
 
 class Script(NamedTuple):
@@ -21,7 +22,7 @@ class Script(NamedTuple):
 
 _PLOTTING = ("pandas", "seaborn", "scipy")
 SCRIPTS = {
-    "train": Script("rl_zoo3.train", "train an agent, or tune it with -optimize"),
+    "train": Script("rl_zoo3.train", "train an agent, or tune it with -optimize; --preset NAME picks a named config"),
     "enjoy": Script("rl_zoo3.enjoy", "watch and score a trained agent"),
     "record-video": Script("rl_zoo3.record_video", "record a trained agent", ("moviepy",)),
     "plot-train": Script("rl_zoo3.plots.plot_train", "plot the training episodes", _PLOTTING),
@@ -46,13 +47,26 @@ def main(argv: list[str] | None = None) -> None:
     script = SCRIPTS[name]
     try:
         require_extra("zoo", *script.needs)
+        flags = _with_preset(argv[1:]) if name == "train" else argv[1:]
         register()
-    except ModuleNotFoundError as error:
+    except (ModuleNotFoundError, ValueError) as error:
         parser.exit(1, f"sb3-fa: {error}\n")
-    sys.argv = [f"sb3-fa {argv[0]}", *argv[1:]]
+    sys.argv = [f"sb3-fa {name}", *flags]
     # The Zoo's plots package imports its own scripts, which is harmless.
     warnings.filterwarnings("ignore", "'rl_zoo3.* found in sys.modules", RuntimeWarning)
     runpy.run_module(script.module, run_name="__main__")
+
+
+def _with_preset(flags: list[str]) -> list[str]:
+    """`--preset NAME` stands for a `--conf-file` that is shipped."""
+    parser = argparse.ArgumentParser("sb3-fa train", add_help=False, allow_abbrev=False)
+    parser.add_argument("--preset")
+    known, rest = parser.parse_known_args(flags)
+    if known.preset is None:
+        return flags
+    if any(flag.startswith(("--conf", "-conf")) for flag in rest):
+        raise ValueError("Give either --preset or --conf-file.")
+    return [*rest, "--conf-file", str(preset_file(known.preset))]
 
 
 def _run_tool(name: str, argv: list[str]) -> None:

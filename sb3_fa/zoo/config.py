@@ -1,10 +1,12 @@
 """Tidying and checking one entry of a Zoo config."""
 
 import re
+from pathlib import Path
 from typing import Any
 
 from sb3_fa.errors import check_count, check_names
 
+CONFIG_FOLDER = Path(__file__).parent.parent / "zoo_configs"
 # The keys that the Zoo reads for itself, and the arguments that it takes from its own flags.
 _ZOO_KEYS = {
     "callback",
@@ -47,3 +49,9 @@ def check_config(config: Any, algorithm: Any, has_n_timesteps: bool) -> None:
     rate = config.get("learning_rate")
     if isinstance(rate, str) and not re.fullmatch(f"lin_{_DECIMAL}{_EXPONENT}?", rate):
         raise ValueError(f"`learning_rate` must be a number, or such as lin_0.1 for a fall to 0, not {rate!r}.")
+
+
+def preset_file(name: str) -> Path:
+    presets = {path.stem: path for path in (CONFIG_FOLDER / "presets").glob("*.yml")}
+    check_names("preset", [name], presets)
+    return presets[name]

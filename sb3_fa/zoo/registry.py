@@ -10,16 +10,16 @@ from rl_zoo3 import ALGOS, exp_manager
 from rl_zoo3.callbacks import TrialEvalCallback
 from rl_zoo3.exp_manager import ExperimentManager
 from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER, HYPERPARAMS_SAMPLER
+from rl_zoo3.utils import get_class_by_name
 from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from sb3_fa import algorithms
 from sb3_fa.algorithms.pacing import STEPS_UNTIL_DUE
 from sb3_fa.envs.vec_env import CompiledVecEnv, has_step_limit, is_compilable
-from sb3_fa.zoo import predictors, search
-from sb3_fa.zoo.config import check_config, with_numbers
+from sb3_fa.zoo import atari, predictors, search
+from sb3_fa.zoo.config import CONFIG_FOLDER, check_config, with_numbers
 
-CONFIG_FOLDER = Path(__file__).parent.parent / "zoo_configs"
 ALGORITHMS: dict[str, Any] = {
     "sarsa": algorithms.Sarsa,
     "mc_control": algorithms.MonteCarloControl,
@@ -28,6 +28,8 @@ ALGORITHMS: dict[str, Any] = {
     "mc_prediction": algorithms.MonteCarloPrediction,
     "lstd": algorithms.LSTD,
     "lspi": algorithms.LSPI,
+    "fa_dqn": algorithms.DQN,
+    "deep_sarsa": algorithms.DeepSarsa,
 }
 #: Where a task has no step limit, a greedy policy may never finish an evaluation episode.
 EVALUATION_STEP_LIMIT = 10_000
@@ -37,8 +39,9 @@ EVALUATION_STEP_LIMIT = 10_000
 def install() -> None:
     ALGOS.update(ALGORITHMS)
     for name in ALGORITHMS:
-        HYPERPARAMS_SAMPLER[name] = functools.partial(_sample, name)
-        HYPERPARAMS_CONVERTER[name] = search.convert
+        is_deep = issubclass(ALGORITHMS[name], algorithms.DQN)
+        HYPERPARAMS_SAMPLER[name] = HYPERPARAMS_SAMPLER["dqn"] if is_deep else functools.partial(_sample, name)
+        HYPERPARAMS_CONVERTER[name] = HYPERPARAMS_CONVERTER["dqn"] if is_deep else search.convert
     STEPS_UNTIL_DUE[TrialEvalCallback] = STEPS_UNTIL_DUE[EvalCallback]
     _extend("read_hyperparameters", _read_hyperparameters)
     exp_manager.TrialEvalCallback = predictors.trial_callback
@@ -67,6 +70,13 @@ def _read_hyperparameters(stock: Any, manager: Any) -> tuple[dict[str, Any], dic
     config, saved = stock(manager)
     config = with_numbers(config)
     check_config(config, ALGORITHMS[manager.algo], has_n_timesteps=manager.n_timesteps > 0)
+    manager.sb3_fa_atari = atari.wrapper_settings(config) if manager._is_atari else None
+    if manager.sb3_fa_atari is not None and manager.sb3_fa_atari.get("frame_skip", 4) > 1:
+        # An ALE/…-v5 id skips frames by itself, which the wrapper would multiply.
+        config["env_kwargs"] = {"frameskip": 1, **config.get("env_kwargs", {}), **manager.env_kwargs}
+        manager.eval_env_kwargs = manager.eval_env_kwargs and {"frameskip": 1, **manager.eval_env_kwargs}
+        if getattr(manager.args, "env_kwargs", None):
+            manager.args.env_kwargs = config["env_kwargs"]  # which `enjoy` prefers to the config's
     # Without this, evaluation would miss a config's step limit, and a greedy policy could loop for ever.
     manager.eval_env_kwargs = manager.eval_env_kwargs or config.get("env_kwargs", {})
     saved.update(with_numbers(config))
@@ -74,6 +84,10 @@ def _read_hyperparameters(stock: Any, manager: Any) -> tuple[dict[str, Any], dic
     for name in ("target_policy", "behavior_policy"):
         if isinstance(config.get(name), str):
             config[name] = algorithms.load_agent(config[name])
+    policy_kwargs = config.get("policy_kwargs")
+    for name, value in policy_kwargs.items() if isinstance(policy_kwargs, dict) else ():
+        if name.endswith(("_class", "_fn")) and isinstance(value, str):
+            policy_kwargs[name] = get_class_by_name(value)  # type: ignore[index]
     return config, saved
 
 
@@ -85,24 +99,28 @@ def _create_callbacks(stock: Any, manager: Any) -> None:
 
 
 def _predicts(manager: Any) -> bool:
-    return ALGORITHMS[manager.algo].state_values
+    return getattr(ALGORITHMS[manager.algo], "state_values", False)
 
 
 def _limit_evaluation(manager: Any) -> None:
     with gym.make(manager.env_name.gym_id, **manager.eval_env_kwargs) as env:
-        if not (has_step_limit(env) or manager._is_atari or _predicts(manager)):
+        if not has_step_limit(env):
             print(f"The task has no step limit, so evaluation episodes end after {EVALUATION_STEP_LIMIT} steps.")
             manager.eval_env_kwargs = {**manager.eval_env_kwargs, "max_episode_steps": EVALUATION_STEP_LIMIT}
 
 
 def _create_envs(stock: Any, manager: Any, n_envs: int, eval_env: bool = False, no_log: bool = False) -> VecEnv:
-    if eval_env:
+    if eval_env and not (manager._is_atari or _predicts(manager)):
         _limit_evaluation(manager)
+    env_kwargs = manager.eval_env_kwargs if eval_env else manager.env_kwargs
+    monitor_dir = None if eval_env or no_log else manager.save_path
+    if (native := atari.native_env(manager, n_envs, env_kwargs, monitor_dir)) is not None:
+        return native
     wrappers = (manager.env_wrapper, manager.vec_env_wrapper, manager.frame_stack, manager.monitor_kwargs)
     if not any(wrappers) and manager.vec_env_class is DummyVecEnv:
-        template = gym.make(manager.env_name.gym_id, **(manager.eval_env_kwargs if eval_env else manager.env_kwargs))
+        template = gym.make(manager.env_name.gym_id, **env_kwargs)
         if is_compilable(template):
-            env = CompiledVecEnv(template, n_envs, monitor_dir=None if eval_env or no_log else manager.save_path)
+            env = CompiledVecEnv(template, n_envs, monitor_dir)
             env.seed(manager.seed)
             return manager._maybe_normalize(env, eval_env)
         template.close()

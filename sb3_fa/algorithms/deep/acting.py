@@ -1,0 +1,174 @@
+"""DQN's steps in the env: exploring, checking what comes back, and storing it."""
+
+from typing import Any
+
+import numpy as np
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.type_aliases import GymEnv, RolloutReturn, TrainFreq, TrainFrequencyUnit
+from stable_baselines3.common.utils import should_collect_more_steps
+from stable_baselines3.common.vec_env import VecEnv
+
+from sb3_fa.algorithms.base import normalized_keys
+from sb3_fa.algorithms.deep.networks import Networks, is_finite
+from sb3_fa.algorithms.interrupts import Interrupts
+from sb3_fa.algorithms.masks import MaskReader
+from sb3_fa.algorithms.wrapping import as_vec_env
+from sb3_fa.data.transitions import map_parts
+from sb3_fa.envs.atari import is_atari, make_atari_vec_env
+from sb3_fa.replay import ArrayReplayBuffer
+from sb3_fa.rules.actors import act_on_rows
+from sb3_fa.step import FINAL, NOW
+
+
+class Acting(Networks):
+    """Keeps SB3's order of events and its hooks, so that callbacks and subclasses see what they do there."""
+
+    exploration_steps: int | None
+    _rng: np.random.Generator
+    _interrupts: Interrupts
+    _masks: MaskReader | None = None
+    _has_own_predict = False
+    _last_obs: Any
+
+    @staticmethod
+    def _wrap_env(env: GymEnv | str, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
+        return as_vec_env(built_if_atari(env), verbose, monitor_wrapper)
+
+    def _start_acting(self, env: VecEnv) -> None:
+        self._cached_backend = self._masks = None
+        self._allowed = np.ones((2, env.num_envs, self.action_space.n), dtype=bool)
+        self._has_own_predict = type(self).predict is not Networks.predict or not self._acts_on_values
+        self._check_step(self._last_obs, np.zeros(env.num_envs), [])
+        if env.has_attr("action_masks"):
+            self._masks = MaskReader(env, self._allowed)
+            self._masks.read([], [])
+        if self._is_linear and self._n_calls == 0:
+            self.policy.forget_bounds(normalized_keys(self._vec_normalize_env))
+
+    @property
+    def _is_warming_up(self) -> bool:
+        """Whether linear features are still waiting for their ranges."""
+        return self._is_linear and not self.policy.ranges.is_frozen
+
+    def _warm_up(self, observations: Any) -> None:
+        ranges = self.policy.ranges
+        ranges.see(self.policy.layout.rows_of(observations))
+        ranges.n_seen += self.n_envs
+        if ranges.n_seen[0] >= self.policy.warmup_length(self.n_envs):
+            ranges.freeze()
+            self.q_net_target.load_state_dict(self.policy.state_dict())
+
+    def _sample_action(self, learning_starts: int, action_noise: Any = None, n_envs: int = 1) -> tuple[Any, Any]:
+        is_random = self.num_timesteps < learning_starts or self._is_warming_up
+        if self._has_own_predict and not is_random and self._masks is None:
+            return super()._sample_action(learning_starts, action_noise, n_envs)
+        epsilon = 1.0 if is_random else self.exploration_rate
+        if not isinstance(self.replay_buffer, ArrayReplayBuffer):
+            # Such a buffer draws from the global generator. Exploring from it too makes the whole run SB3's own.
+            if is_random or np.random.rand() < epsilon:
+                return super()._sample_action(self.num_timesteps + 1, action_noise, n_envs)
+            epsilon = 0.0
+        draws = self._rng.random(self._allowed.shape[1])
+        explores = max(draws.tolist()) < epsilon
+        # Each `train` checks that the back end is current, which takes too long for each step.
+        backend = self._cached_backend or self._backend
+        q = self._allowed[NOW] if explores else backend.values(self._last_obs)
+        actions = np.empty(len(draws), dtype=np.int64)
+        act_on_rows(
+            q.astype(np.float64).reshape(self._allowed.shape[1:]), self._allowed[NOW], float(epsilon), draws, actions
+        )
+        actions = actions + self.action_space.start if self.action_space.start else actions
+        return actions, actions
+
+    def _check_step(self, observations: Any, rewards: np.ndarray, infos: list[dict[str, Any]]) -> None:
+        finals = {env: info["terminal_observation"] for env, info in enumerate(infos) if "terminal_observation" in info}
+        if is_finite(observations) and is_finite(rewards) and (not finals or is_finite(finals)):
+            return
+        self._last_obs = None  # the next `learn` resets the env
+        for env, reward in enumerate(rewards):
+            seen = [map_parts(lambda part, env=env: part[env], observations), finals.get(env, 0)]
+            if not np.isfinite(reward) or not all(map(is_finite, seen)):
+                what = "observation" if np.isfinite(reward) else "reward"
+                raise ValueError(f"The {what} at timestep {self.num_timesteps}, in env {env}, is NaN or infinite.")
+
+    def collect_rollouts(
+        self,
+        env: VecEnv,
+        callback: BaseCallback,
+        train_freq: TrainFreq,
+        replay_buffer: Any,
+        action_noise: Any = None,
+        learning_starts: int = 0,
+        log_interval: int | None = None,
+    ) -> RolloutReturn:
+        """As in SB3, but a step is stored even if a callback or Ctrl-C stops the run there."""
+        assert env.num_envs == 1 or train_freq.unit == TrainFrequencyUnit.STEP, (
+            "You must use only one env when doing episodic training."
+        )
+        num_collected_steps, first_episode, continue_training = 0, self._episode_num, True
+        callback.on_rollout_start()
+        while continue_training and should_collect_more_steps(
+            train_freq, num_collected_steps, num_collected_episodes := self._episode_num - first_episode
+        ):
+            self._interrupts.hold()
+            actions, buffer_actions = self._sample_action(learning_starts, action_noise, env.num_envs)
+            new_obs, rewards, dones, infos = env.step(actions)
+            self.num_timesteps += env.num_envs
+            num_collected_steps += 1
+            self._check_step(new_obs, rewards, infos)
+            if self._masks is not None:
+                self._masks.read([i for i, info in enumerate(infos) if info.get("TimeLimit.truncated")], infos)
+            callback.update_locals(locals())
+            try:
+                self._interrupts.release()
+                continue_training = callback.on_step()
+            finally:
+                self._interrupts.hold()
+                self._finish_step(replay_buffer, buffer_actions, new_obs, rewards, dones, infos, log_interval)
+            self._interrupts.release()
+        if continue_training:
+            callback.on_rollout_end()
+        return RolloutReturn(num_collected_steps * env.num_envs, self._episode_num - first_episode, continue_training)
+
+    def _finish_step(
+        self, buffer: Any, actions: Any, new_obs: Any, rewards: Any, dones: Any, infos: Any, log_interval: int | None
+    ) -> None:
+        self._update_info_buffer(infos, dones)
+        self._store_transition(buffer, actions, new_obs, rewards, dones, infos)
+        if self._masks is not None:
+            buffer.add_next_masks(np.where(dones[:, None], self._allowed[FINAL], self._allowed[NOW]))
+        if self._is_warming_up:
+            self._warm_up(new_obs)
+        self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps)
+        self._on_step()
+        for _ in range(sum(dones.tolist())):
+            self._episode_num += 1
+            if log_interval is not None and self._episode_num % log_interval == 0:
+                self.dump_logs()
+
+    def _store_transition(
+        self, replay_buffer: Any, buffer_action: Any, new_obs: Any, reward: Any, dones: Any, infos: Any
+    ) -> None:
+        if self._vec_normalize_env is not None:
+            return super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
+        # SB3's own copies every observation, and knows no Tuple.
+        next_obs = new_obs
+        if any(dones.tolist()):
+            next_obs = map_parts(np.array, new_obs)
+            for env in dones.nonzero()[0]:
+                if (final := infos[env].get("terminal_observation")) is not None:
+                    map_parts(lambda part, last, env=env: part.__setitem__(env, last), next_obs, final)
+        replay_buffer.add(self._last_obs, next_obs, buffer_action, reward, dones, infos)
+        self._last_original_obs, self._last_obs = self._last_obs, new_obs
+
+    def _on_step(self) -> None:
+        super()._on_step()
+        if self.exploration_steps is not None:
+            share = min(self.num_timesteps / max(self.exploration_steps, 1), 1.0)
+            self.exploration_rate = (1 - share) * self.exploration_initial_eps + share * self.exploration_final_eps
+            self.logger.record("rollout/exploration_rate", self.exploration_rate)
+
+
+def built_if_atari(env: Any) -> Any:
+    """The standard preprocessed env for an Atari id. Anything else stays as it is."""
+    return make_atari_vec_env(env) if isinstance(env, str) and is_atari(env) else env

@@ -1,0 +1,280 @@
+"""The public classes: their arguments, their update, and their checkpoints."""
+
+import json
+import math
+import zipfile
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+import numpy as np
+import torch as th
+from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.save_util import json_to_data
+from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
+from stable_baselines3.common.utils import FloatSchedule
+from stable_baselines3.dqn.dqn import DQN as StockDQN
+
+from sb3_fa.algorithms.checkpoint import append_state, open_checkpoint
+from sb3_fa.algorithms.deep.acting import Acting, built_if_atari
+from sb3_fa.algorithms.deep.memory import STOCK_BUFFERS, Memory
+from sb3_fa.algorithms.interrupts import Interrupts
+from sb3_fa.algorithms.schedules import checked_step_size, constant_of
+from sb3_fa.errors import DivergenceError, argument_names, check_count, check_flag, check_names, check_number
+from sb3_fa.files import atomic_write
+from sb3_fa.policies import ValuePolicy
+from sb3_fa.replay import ArrayReplayBuffer
+from sb3_fa.rules.batch import loss_and_slopes, targets
+
+Model = TypeVar("Model", bound="DQN")
+
+_SB3_RATE = 1e-4
+# A batch's mean update bears a far greater step than a single sample's.
+_LINEAR_RATE_FACTOR = 10
+_LEAST_PRIORITY = 1e-6
+
+
+class DQN(Memory, Acting):
+    """SB3's DQN, with its arguments, defaults, schedule and logs, and these besides.
+
+    :param double: the online network chooses the next action, and the target network values it.
+    :param dueling: the last layer gives a state value and advantages.
+    :param prioritized: draw transitions by the size of their last error.
+    :param loss: "huber" or "mse".
+    :param exploration_steps: the timesteps over which ε falls, in place of `exploration_fraction`.
+    :param priority_exponent: α of prioritized replay.
+    :param importance_exponent: its β: a number, or a function of the progress remaining (1 to 0).
+    """
+
+    def __init__(
+        self,
+        policy: str | type[Any],
+        env: GymEnv | str,
+        learning_rate: float | Schedule = _SB3_RATE,
+        buffer_size: int = 1_000_000,
+        learning_starts: int = 100,
+        batch_size: int = 32,
+        tau: float = 1.0,
+        gamma: float = 0.99,
+        train_freq: int | tuple[int, str] = 4,
+        gradient_steps: int = 1,
+        replay_buffer_class: type[ReplayBuffer] | None = None,
+        replay_buffer_kwargs: dict[str, Any] | None = None,
+        optimize_memory_usage: bool = False,
+        n_steps: int = 1,
+        target_update_interval: int = 10000,
+        exploration_fraction: float = 0.1,
+        exploration_initial_eps: float = 1.0,
+        exploration_final_eps: float = 0.05,
+        max_grad_norm: float = 10,
+        stats_window_size: int = 100,
+        tensorboard_log: str | None = None,
+        policy_kwargs: dict[str, Any] | None = None,
+        verbose: int = 0,
+        seed: int | None = None,
+        device: th.device | str = "auto",
+        _init_setup_model: bool = True,
+        *,
+        double: bool = False,
+        dueling: bool = False,
+        prioritized: bool = False,
+        loss: str = "huber",
+        exploration_steps: int | None = None,
+        priority_exponent: float = 0.6,
+        importance_exponent: float | Schedule = 0.4,
+        **unknown: Any,
+    ) -> None:
+        given = locals()
+        check_names("argument", unknown, self.argument_names())
+        self.double, self.dueling, self.prioritized, self.loss = double, dueling, prioritized, loss
+        self.exploration_steps = exploration_steps
+        self.priority_exponent, self.importance_exponent = priority_exponent, importance_exponent
+        self._rng, self._predicting_rng, self._interrupts = (
+            np.random.default_rng(),
+            np.random.default_rng(),
+            Interrupts(),
+        )
+        self._has_checked_room = False
+        stock = {name: given[name] for name in argument_names(StockDQN)}
+        super().__init__(**{**stock, "env": built_if_atari(env), "_init_setup_model": False})
+        if _init_setup_model:
+            self._setup_model()
+            if learning_rate is _SB3_RATE and self._is_linear:
+                self.learning_rate = _LINEAR_RATE_FACTOR * self.policy.default_learning_rate
+                self._setup_lr_schedule()
+
+    @classmethod
+    def argument_names(cls) -> set[str]:
+        """The keywords of the constructor."""
+        return (argument_names(cls) | argument_names(DQN)) - {"_init_setup_model"}
+
+    def _check_arguments(self) -> None:
+        least = {"buffer_size": 1, "batch_size": 1, "n_steps": 1, "target_update_interval": 1, "learning_starts": 0}
+        least.update(gradient_steps=-1, **({} if self.exploration_steps is None else {"exploration_steps": 0}))
+        for name, low in least.items():
+            setattr(self, name, check_count(name, getattr(self, name), low))
+        for name in ("gamma", "tau", "exploration_initial_eps", "exploration_final_eps"):
+            setattr(self, name, check_number(name, getattr(self, name), 0, 1))
+        for name in ("exploration_fraction", "priority_exponent"):
+            setattr(self, name, check_number(name, getattr(self, name), 0))
+        for name in ("double", "dueling", "prioritized"):
+            setattr(self, name, check_flag(name, getattr(self, name)))
+        for name in ("learning_rate", "importance_exponent"):
+            if (constant := constant_of(getattr(self, name))) is not None:
+                check_number(name, constant, 0)
+        if self.max_grad_norm != math.inf:
+            check_number("max_grad_norm", self.max_grad_norm, 0)
+        check_names("`loss`", [self.loss], ("huber", "mse"))
+        frequency: Any = self.train_freq
+        if isinstance(frequency, int | float):
+            self.train_freq = check_count("train_freq", frequency)
+        elif type(frequency) in (tuple, list):
+            self.train_freq = (check_count("train_freq", frequency[0]), *frequency[1:])
+
+    def _setup_model(self) -> None:
+        self._check_arguments()
+        self._choose_policy_class()
+        super()._setup_model()
+        if self.exploration_fraction == 0 and self.exploration_steps is None:
+            self.exploration_steps = 0
+        self.exploration_schedule.end_fraction = self.exploration_fraction or 1.0  # type: ignore[attr-defined]
+
+    def set_random_seed(self, seed: int | None = None) -> None:
+        """Seed what SB3 does, and the model's own generators for exploring, for replay and for `predict`."""
+        super().set_random_seed(seed)
+        if seed is not None:
+            self._rng, self._predicting_rng = np.random.default_rng(seed).spawn(2)
+
+    def _setup_learn(self, total_timesteps: int, *args: Any, **kwargs: Any) -> Any:
+        if self.env is None:
+            raise AssertionError("The model has no env to learn on. Pass `env` to `load`, or call `set_env`.")
+        self._check_arguments()
+        self._convert_train_freq()
+        self._allocate_buffer()
+        self._check_buffer()
+        started = super()._setup_learn(check_count("total_timesteps", total_timesteps, low=0), *args, **kwargs)
+        self._start_acting(self.env)
+        self._has_checked_room = False
+        return started
+
+    def learn(
+        self: Model,
+        total_timesteps: int,
+        callback: MaybeCallback = None,
+        log_interval: int = 4,
+        tb_log_name: str | None = None,
+        reset_num_timesteps: bool = True,
+        progress_bar: bool = False,
+    ) -> Model:
+        """As in SB3. Ctrl-C stops it between two steps or updates, in a state that can be saved and resumed."""
+        name = tb_log_name or self._algorithm_name()
+        self._interrupts = Interrupts()
+        try:
+            with self._interrupts:
+                return super().learn(total_timesteps, callback, log_interval, name, reset_num_timesteps, progress_bar)
+        finally:
+            self._interrupts = Interrupts()
+            if isinstance(self.policy, ValuePolicy):
+                self.policy.exploration_rate = self.exploration_rate
+
+    def train(self, gradient_steps: int, batch_size: int = 100) -> None:
+        if self._is_warming_up:
+            return
+        if not self._has_checked_room and isinstance(self.replay_buffer, ArrayReplayBuffer):
+            self.replay_buffer.check_room(self._total_timesteps - self.num_timesteps)
+            self._has_checked_room = True
+        progress, backend, total = self._current_progress_remaining, self._backend, 0.0
+        learning_rate = checked_step_size(self.lr_schedule, progress)
+        beta = (
+            check_number("importance_exponent", FloatSchedule(self.importance_exponent)(progress), 0)
+            if self.prioritized
+            else 0.0
+        )
+        with backend.updating(batch_size):
+            for _ in range(gradient_steps):
+                self._interrupts.hold()
+                total += self._update(backend, batch_size, learning_rate, beta)
+                self._n_updates += 1
+                self._interrupts.release()
+        self.logger.record("train/learning_rate", learning_rate)
+        self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
+        self.logger.record("train/loss", total / max(gradient_steps, 1))
+
+    def _update(self, backend: Any, batch_size: int, learning_rate: float, importance_exponent: float) -> float:
+        batch, rows, weights = self._draw(batch_size, importance_exponent)
+        next_q = backend.target_values(batch.next_observations)
+        chooser_q = backend.values(batch.next_observations) if self.double else next_q
+        q = backend.estimates(batch.observations)
+        taken = np.arange(len(q)), batch.actions[:, 0]
+        errors = q[taken] - targets(batch, next_q, chooser_q, self.exploration_rate)
+        slopes = np.zeros_like(q)
+        loss, slopes[taken] = loss_and_slopes(errors, self.loss, weights)
+        # Far enough below the range of float32 that the gradient's square is finite too.
+        if not loss < 1e15:
+            raise DivergenceError(
+                f"The values diverged at timestep {self.num_timesteps}. Lower `learning_rate` (now {learning_rate:g}) "
+                "or `gamma`, raise `target_update_interval`, or scale the rewards and observations."
+            )
+        backend.descend(slopes, learning_rate, self.max_grad_norm)
+        if weights is not None:
+            self.replay_buffer.priorities.assign(rows, (np.abs(errors) + _LEAST_PRIORITY) ** self.priority_exponent)
+        return loss
+
+    @classmethod
+    def _algorithm_name(cls) -> str:
+        return "DeepSarsa" if cls.needs_next_actions else "DQN"
+
+    def _excluded_save_params(self) -> list[str]:
+        ours = ["_rng", "_predicting_rng", "_interrupts", "_masks", "_cached_backend", "_has_checked_room"]
+        ours += ["_has_own_predict", "_is_linear", "_allowed"]
+        return [*super()._excluded_save_params(), *ours]
+
+    def save(self, path: Any, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:
+        """Save the model as SB3 does, with a format version. The old file survives a failure."""
+        state = {"rng": json.dumps(self._rng.bit_generator.state), "exploration_rate": self.exploration_rate}
+        with atomic_write(path, default_suffix=".zip") as file:
+            super().save(file, exclude, include)
+            append_state(file, [self._algorithm_name()], {name: np.array(value) for name, value in state.items()})
+
+    @classmethod
+    def load(
+        cls: type[Model],
+        path: Any,
+        env: GymEnv | str | None = None,
+        device: th.device | str = "auto",
+        custom_objects: dict[str, Any] | None = None,
+        print_system_info: bool = False,
+        force_reset: bool = True,
+        **kwargs: Any,
+    ) -> Model:
+        """Load one of ours, or one of stock DQN. Like any pickle, the file must come from a source that you trust."""
+        with open_checkpoint(path, cls._algorithm_name(), takes_stock=not cls.needs_next_actions) as (file, state):
+            with zipfile.ZipFile(file) as archive:
+                saved = json.loads(archive.read("data"))
+            check_names("argument", kwargs, cls.argument_names() | saved.keys())
+            if not state:
+                kwargs = {**_for_stock_checkpoint(path, saved), **kwargs}
+            model = super().load(file, env, device, custom_objects, print_system_info, force_reset, **kwargs)  # type: ignore[arg-type]
+        if state and "seed" not in kwargs:
+            model._rng.bit_generator.state = json.loads(state["rng"].item())
+        if isinstance(model.policy, ValuePolicy):
+            model.policy.exploration_rate = model.exploration_rate
+        return model
+
+
+def _for_stock_checkpoint(path: Any, saved: dict[str, Any]) -> dict[str, Any]:
+    """Check that it is DQN's. It names the buffer that SB3 chose, in whose place we choose our own."""
+    if "exploration_final_eps" not in saved or "qrdqn" in saved["policy_class"].get("__module__", ""):
+        raise ValueError(f"{path} was saved by another algorithm, and not by DQN.")
+    chosen = json_to_data(json.dumps({"class": saved.get("replay_buffer_class")}))["class"]
+    if chosen not in STOCK_BUFFERS or saved.get("optimize_memory_usage"):
+        return {}
+    return {"replay_buffer_class": None}
+
+
+class DeepSarsa(DQN):
+    """DQN with the stored next action in place of the best one (Zhao et al., 2016). It takes the same arguments.
+
+    Where no action followed, as after a truncation, the target is the mean over an ε-greedy choice.
+    """
+
+    needs_next_actions = True

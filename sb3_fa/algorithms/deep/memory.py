@@ -1,0 +1,138 @@
+"""Choosing, saving and loading DQN's replay buffer."""
+
+import os
+import pickle
+from typing import Any, ClassVar
+
+import numpy as np
+from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
+from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.dqn.dqn import DQN as StockDQN
+from stable_baselines3.her import HerReplayBuffer
+
+from sb3_fa.data.transitions import parts_of
+from sb3_fa.features.layout import Layout
+from sb3_fa.files import atomic_write, with_default_suffix
+from sb3_fa.replay import ArrayReplayBuffer, FrameReplayBuffer
+from sb3_fa.rules.batch import Batch
+
+STOCK_BUFFERS = (ReplayBuffer, DictReplayBuffer, NStepReplayBuffer)
+
+
+class Memory(StockDQN):
+    """Our own buffers serve every option. Any other one gives its samples as it does in SB3."""
+
+    #: Whether the target needs the action that followed.
+    needs_next_actions: ClassVar[bool] = False
+    replay_buffer: Any
+    prioritized: bool
+    _rng: np.random.Generator
+
+    def _own_buffer_class(self) -> Any:
+        """The class to use, or None if it is not one of ours."""
+        if self.replay_buffer_class is not None:
+            return self.replay_buffer_class if issubclass(self.replay_buffer_class, ArrayReplayBuffer) else None
+        parts = parts_of(getattr(self.observation_space, "spaces", self.observation_space))
+        if any(map(is_image_space, parts.values())):
+            return FrameReplayBuffer
+        return None if self.optimize_memory_usage else ArrayReplayBuffer
+
+    def _setup_model(self) -> None:
+        if self._own_buffer_class() is None and self.env is not None:
+            super()._setup_model()
+            return self._check_buffer()
+        # SB3 makes no buffer if there seems to be one, and has nothing to say about a plain one-step one.
+        kept = {name: getattr(self, name) for name in ("replay_buffer", "replay_buffer_class", "n_steps")}
+        vars(self).update(replay_buffer=True, replay_buffer_class=ReplayBuffer, n_steps=1)
+        try:
+            super()._setup_model()
+        finally:
+            vars(self).update(kept)
+        self._allocate_buffer()
+
+    def _allocate_buffer(self) -> None:
+        """A model with no env only predicts, so it gets its buffer when it gets an env."""
+        if self.replay_buffer is None and self.env is not None:
+            cls, kwargs = self._own_buffer_class(), self.replay_buffer_kwargs
+            if cls is None:
+                cls = self.replay_buffer_class or ReplayBuffer
+                is_her = issubclass(cls, HerReplayBuffer)
+                kwargs = {**kwargs, "optimize_memory_usage": self.optimize_memory_usage}
+                kwargs.update({"env": self.env} if is_her else {})
+            else:
+                kwargs = {"n_steps": self.n_steps, "gamma": self.gamma, **kwargs}
+            given = self.buffer_size, self.observation_space, self.action_space
+            self.replay_buffer = cls(*given, device=self.device, n_envs=self.n_envs, **kwargs)
+
+    def set_env(self, *args: Any, **kwargs: Any) -> None:
+        super().set_env(*args, **kwargs)
+        self._allocate_buffer()
+
+    def _check_buffer(self) -> None:
+        if isinstance(self.replay_buffer, ArrayReplayBuffer):
+            return
+        is_masked = self.env is not None and self.env.has_attr("action_masks")
+        needs = {"`prioritized`": self.prioritized, "DeepSarsa": self.needs_next_actions, "An action mask": is_masked}
+        for name in (name for name, is_needed in needs.items() if is_needed):
+            raise ValueError(
+                f"{name} needs the default replay buffer, not {type(self.replay_buffer).__name__}. "
+                "Leave out `replay_buffer_class` and `optimize_memory_usage`."
+            )
+
+    def _draw(self, batch_size: int, importance_exponent: float) -> tuple[Batch, Any, np.ndarray | None]:
+        """A batch with its rows and its importance weights, where it has any."""
+        buffer, normalizer = self.replay_buffer, self._vec_normalize_env
+        if type(buffer).sample is not ReplayBuffer.sample or not isinstance(buffer, ArrayReplayBuffer):
+            return self._sampled_as_in_sb3(batch_size), None, None
+        if buffer.size() == 0:
+            raise ValueError("The replay buffer is empty.")
+        draws, weights = self._rng.random(batch_size), None
+        if self.prioritized:
+            rows, weights = buffer.prioritize().draw(draws, importance_exponent)
+        else:
+            rows = (draws * (buffer.size() * buffer.n_envs)).astype(np.int64)
+        n_steps = self.replay_buffer_kwargs.get("n_steps", self.n_steps)
+        return buffer.batch(rows, n_steps, self.gamma, normalizer, self.needs_next_actions), rows, weights
+
+    def _sampled_as_in_sb3(self, batch_size: int) -> Batch:
+        samples = self.replay_buffer.sample(batch_size, env=self._vec_normalize_env)
+        actions, dones, rewards = (t.cpu().numpy() for t in (samples.actions, samples.dones, samples.rewards))
+        discounts = self.gamma if samples.discounts is None else samples.discounts.cpu().numpy().ravel()
+        actions = actions.astype(np.int64) - (
+            0 if isinstance(self.replay_buffer, ArrayReplayBuffer) else self.action_space.start
+        )
+        discounts, never = (1 - dones.ravel()) * discounts, np.zeros(len(actions), dtype=bool)
+        return Batch(samples.observations, actions, samples.next_observations, never, rewards.ravel(), discounts)
+
+    def save_replay_buffer(self, path: Any) -> None:
+        """Pickle the buffer as SB3 does. The old file survives a failure."""
+        if self.replay_buffer is None:
+            raise ValueError("The model has no replay buffer, since it has no env.")
+        with atomic_write(path, default_suffix=".pkl") as file:
+            pickle.dump(self.replay_buffer, file, pickle.HIGHEST_PROTOCOL)
+
+    def load_replay_buffer(self, path: Any, truncate_last_traj: bool = True) -> None:
+        """Load ours or SB3's. Like any pickle, the file must come from a source that you trust."""
+        before = self.replay_buffer
+        try:
+            source = with_default_suffix(path, ".pkl") if isinstance(path, str | os.PathLike) else path
+            super().load_replay_buffer(source, truncate_last_traj)
+            self._adopt_buffer(path)
+        except BaseException as error:
+            self.replay_buffer = before
+            if isinstance(error, EOFError | pickle.UnpicklingError):
+                raise ValueError(f"{path} is truncated, or is not a replay buffer.") from error
+            raise
+
+    def _adopt_buffer(self, path: Any) -> None:
+        buffer, cls = self.replay_buffer, self._own_buffer_class()
+        theirs, ours = (
+            (Layout(owner.observation_space).shapes, owner.action_space, owner.n_envs) for owner in (buffer, self)
+        )
+        if theirs != ours:
+            raise ValueError(
+                f"{path} is for {buffer.n_envs} env(s) with {buffer.observation_space} and {buffer.action_space}, "
+                f"but the model has {self.n_envs} with {self.observation_space} and {self.action_space}."
+            )
+        if cls is not None and type(buffer) in STOCK_BUFFERS and not buffer.optimize_memory_usage:
+            self.replay_buffer = cls.copied(buffer)

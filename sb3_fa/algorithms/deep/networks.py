@@ -1,0 +1,156 @@
+"""Building DQN's policy and its target, and asking them for values and actions."""
+
+import copy
+import math
+from typing import Any, ClassVar
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.dqn.dqn import DQN as StockDQN
+from stable_baselines3.dqn.policies import DQNPolicy, QNetwork
+
+from sb3_fa.backends import Backend, make_backend
+from sb3_fa.data.transitions import map_parts, parts_of
+from sb3_fa.errors import check_names
+from sb3_fa.policies import POLICY_ALIASES, ValuePolicy
+from sb3_fa.policies.base import choose_actions
+from sb3_fa.policies.deep import Cnn2013Policy, dueling_policy
+from sb3_fa.policies.linear import FeaturePolicy
+
+_ROWS_PER_PASS, _IMAGES_PER_PASS = 4096, 64
+
+
+class Networks(StockDQN):
+    """With one of this package's policies, `q_net` is the policy itself, and `q_net_target` a copy of it."""
+
+    policy_aliases: ClassVar[dict[str, Any]] = {
+        **POLICY_ALIASES,
+        **StockDQN.policy_aliases,
+        "Cnn2013Policy": Cnn2013Policy,
+    }
+    policy: Any
+    action_space: Any
+    dueling: bool
+    _predicting_rng: np.random.Generator
+    _cached_backend: Backend | None = None
+
+    def _get_policy_from_name(self, policy_name: str) -> Any:
+        check_names("policy", [policy_name], self.policy_aliases)
+        return self.policy_aliases[policy_name]
+
+    def _choose_policy_class(self) -> None:
+        stock_names = {cls: name for name, cls in StockDQN.policy_aliases.items()}
+        if self.policy_class in stock_names and not _suit_sb3(self.observation_space, self.action_space):
+            self.policy_class = POLICY_ALIASES[stock_names[self.policy_class]]
+            self.policy_kwargs = {"optimizer_class": th.optim.Adam, **self.policy_kwargs}
+        if issubclass(self.policy_class, FeaturePolicy):
+            self.device = th.device("cpu")
+            if self.dueling:
+                raise ValueError("`dueling` needs a network. On linear features it would add nothing.")
+        elif self.dueling and issubclass(self.policy_class, ValuePolicy):
+            self.policy_kwargs = {**self.policy_kwargs, "dueling": True}
+        elif self.dueling:
+            self.policy_class = dueling_policy(self.policy_class)
+
+    def _create_aliases(self) -> None:
+        self._cached_backend, self._is_linear = None, isinstance(self.policy, FeaturePolicy)
+        if not isinstance(self.policy, ValuePolicy):
+            return super()._create_aliases()
+        self.q_net, self.q_net_target = self.policy, copy.deepcopy(self.policy)  # type: ignore[assignment]
+
+    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
+        if not isinstance(self.policy, ValuePolicy):
+            return super()._get_torch_save_params()
+        return ["policy", "q_net_target", *([] if self.policy.is_linear else ["policy.optimizer"])], []
+
+    def set_parameters(self, *args: Any, **kwargs: Any) -> None:
+        self._cached_backend = None
+        super().set_parameters(*args, **kwargs)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A back end's arrays would be copied apart from the tensors that they stand for.
+        return {**vars(self), "_cached_backend": None}
+
+    @property
+    def _backend(self) -> Backend:
+        if self._cached_backend is None or not self._cached_backend.is_current():
+            self._cached_backend = make_backend(self.policy, self.q_net, self.q_net_target)
+        return self._cached_backend
+
+    def _q_batch(self, observation: Any) -> tuple[np.ndarray, bool]:
+        """The values of one observation or a batch, as a batch, and which it was."""
+        if isinstance(self.policy, ValuePolicy):
+            rows, is_batch = self.policy.layout.flatten(observation)
+            return self.policy.evaluate(rows), is_batch
+        shape = self.observation_space.shape
+        if isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], dict):
+            return self.policy.predict(observation)  # raises SB3's own advice
+        if isinstance(observation, np.ndarray) and shape and shape in (observation.shape, observation.shape[1:]):
+            batch, is_batch = observation.reshape(-1, *shape), observation.shape != shape
+        else:
+            tensors, is_batch = self.policy.obs_to_tensor(observation)
+            batch = map_parts(lambda tensor: tensor.cpu().numpy(), tensors)
+        if not is_finite(batch):
+            raise ValueError("An observation must not be NaN or infinite.")
+        backend, parts = self._backend, list(parts_of(batch).values())
+        size = _IMAGES_PER_PASS if any(part.ndim > 3 for part in parts) else _ROWS_PER_PASS
+        if len(parts[0]) <= size:
+            return backend.values(batch), is_batch
+        blocks = (map_parts(lambda part, i=i: part[i : i + size], batch) for i in range(0, len(parts[0]), size))
+        return np.concatenate([backend.values(block) for block in blocks]), is_batch
+
+    def q_values(self, observation: Any) -> np.ndarray:
+        """The action values: (n_actions,) for one observation, or (batch, n_actions)."""
+        q, is_batch = self._q_batch(observation)
+        return q if is_batch else q[0]
+
+    def value(self, observation: Any) -> Any:
+        """max q̂: a float, or (batch,)."""
+        return self.q_values(observation).max(axis=-1).astype(np.float64)
+
+    @property
+    def _acts_on_values(self) -> bool:
+        """False if a user's policy has its own way to choose."""
+        policy = type(self.policy)
+        if issubclass(policy, ValuePolicy):
+            return True
+        methods = policy.predict, policy._predict, type(self.q_net)._predict
+        return methods == (BasePolicy.predict, DQNPolicy._predict, QNetwork._predict)
+
+    def predict(
+        self,
+        observation: Any,
+        state: tuple[np.ndarray, ...] | None = None,
+        episode_start: np.ndarray | None = None,
+        deterministic: bool = False,
+        action_masks: Any = None,
+    ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
+        """The first best action if `deterministic`, else an ε-greedy one, drawn for each observation by itself.
+
+        :param action_masks: True for each action that may be chosen.
+        """
+        if not self._acts_on_values and action_masks is None:
+            return super().predict(observation, state, episode_start, deterministic)
+        q, is_batch = self._q_batch(observation)
+        draws = None if deterministic else self._predicting_rng.random(len(q))
+        actions = choose_actions(q, action_masks, self.exploration_rate, draws) + self.action_space.start
+        return (actions if is_batch else actions.squeeze(axis=0)), state
+
+
+def is_finite(batch: Any) -> bool:
+    if isinstance(batch, dict | tuple):
+        return all(map(is_finite, parts_of(batch).values()))
+    array = np.asarray(batch)
+    # For a few numbers, a plain sum is the quickest test. It can only err by overflowing.
+    if array.size <= 64 and math.isfinite(sum(array.ravel().tolist())):
+        return True
+    return array.dtype.kind != "f" or bool(np.isfinite(array).all())
+
+
+def _suit_sb3(observation_space: Any, action_space: Any) -> bool:
+    """SB3's networks know no Tuple, and count discrete values from 0 along one axis."""
+    parts = [*parts_of(getattr(observation_space, "spaces", observation_space)).values(), action_space]
+    starts = [np.asarray(getattr(part, "start", 0)) for part in parts]
+    return not isinstance(observation_space, spaces.Tuple) and not any(s.any() or s.ndim > 1 for s in starts)

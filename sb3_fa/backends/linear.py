@@ -1,0 +1,34 @@
+"""DQN on linear features: plain SGD, with the features' own step scales."""
+
+from typing import Any
+
+import numpy as np
+
+from sb3_fa.backends.base import Backend, clipping_factor
+from sb3_fa.policies.linear import FeaturePolicy
+
+
+class LinearBackend(Backend):
+    def __init__(self, online: FeaturePolicy, target: FeaturePolicy) -> None:
+        self._online, self._target = online, target
+
+    def values(self, observations: Any) -> np.ndarray:
+        return self._online.evaluate(self._online.layout.rows_of(observations))
+
+    def target_values(self, observations: Any) -> np.ndarray:
+        return self._target.evaluate(self._online.layout.rows_of(observations))
+
+    def estimates(self, observations: Any) -> np.ndarray:
+        self._rows = self._online.layout.rows_of(observations)
+        return self._online.evaluate(self._rows)
+
+    def descend(self, slopes: np.ndarray, learning_rate: float, max_norm: float) -> None:
+        policy = self._online
+        gradients = policy.gradients(self._rows, slopes)
+        if policy.is_sparse:
+            touched, places = np.unique(gradients.indices, return_inverse=True)
+            gradient = np.bincount(places, gradients.data)
+        else:
+            touched, gradient = np.arange(gradients.shape[1]), gradients.sum(axis=0)
+        step_size = learning_rate * clipping_factor(float(np.linalg.norm(gradient)), max_norm)
+        policy.flat_weights[touched] -= step_size * policy.step_scales[touched % policy.n_features] * gradient

@@ -1,0 +1,147 @@
+"""DQN on a plain ReLU network with Adam, compiled over BLAS. It works on the memory of torch's own tensors."""
+
+import contextlib
+import functools
+from typing import Any
+
+import numpy as np
+import threadpoolctl
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.common.torch_layers import FlattenExtractor
+from stable_baselines3.dqn.policies import QNetwork
+from torch import nn
+
+from sb3_fa.backends import mlp_kernels
+from sb3_fa.backends.base import Backend, has_hooks
+from sb3_fa.jit import specialise
+from sb3_fa.policies.deep import Dueling
+
+# Between these numbers of multiplications, BLAS starts threads that cost more than they save.
+_TOO_SMALL_FOR_THREADS = range(2**18, 2**25)
+
+
+class _Pass:
+    """One use of a network, with its layers' outputs."""
+
+    def __init__(self, network: Any) -> None:
+        layers = [layer for layer in network.q_net if type(layer) is nn.Linear]
+        self.weights = tuple(layer.weight.detach().numpy() for layer in layers)
+        self._biases = tuple(layer.bias.detach().numpy() for layer in layers)
+        self.inputs, self.outputs = self.weights[0][:0], self.weights
+        parts = self.inputs, self.weights, self._biases, self.outputs
+        self._forward = specialise(mlp_kernels.forward, *parts, allocates=True)
+        self._n_rows = -1
+
+    def __call__(self, observations: Any) -> np.ndarray:
+        n_rows = len(observations)
+        if n_rows != self._n_rows:
+            self._n_rows, self.outputs = n_rows, tuple(np.empty((n_rows, len(b)), np.float32) for b in self._biases)
+        self.inputs = np.ascontiguousarray(observations, np.float32).reshape(n_rows, self.weights[0].shape[1])
+        self._forward(self.inputs, self.weights, self._biases, self.outputs)
+        return self.outputs[-1]
+
+
+class MlpBackend(Backend):
+    def __init__(self, policy: Any, online: Any, target: Any) -> None:
+        self._policy, self._network = policy, online
+        self._modules = [*online.modules(), *target.modules()]
+        self._tensors = [*online.parameters(), *target.parameters()]
+        self._acting, self._learning, self._target = _Pass(online), _Pass(online), _Pass(target)
+        space = online.observation_space
+        self._is_raw = isinstance(space, spaces.Box) and not is_image_space(space)
+        #: A dueling head is a fixed matrix on the last layer's outputs.
+        self._mixing = online.q_net[-1](th.eye(len(self._acting.weights[-1]))).numpy() if _is_dueling(online) else None
+        self._descend: Any = None
+        self._found = self._fingerprint()
+
+    @staticmethod
+    def suits(policy: Any, online: Any, target: Any) -> bool:
+        optimizer = policy.optimizer
+        if not (type(optimizer) is th.optim.Adam and len(optimizer.param_groups) == 1 and _is_plain(online)):
+            return False
+        group, parameters = optimizer.param_groups[0], list(online.parameters())
+        return (
+            _is_plain(target)
+            and not any(group[name] for name in ("weight_decay", "amsgrad", "maximize", "differentiable"))
+            and not (optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks)
+            and list(map(id, group["params"])) == list(map(id, parameters))
+            and all(parameter.requires_grad and not parameter._backward_hooks for parameter in parameters)
+        )
+
+    def _fingerprint(self) -> tuple[Any, ...]:
+        optimizer = self._policy.optimizer
+        places = [(tensor.data_ptr(), tensor.requires_grad) for tensor in self._tensors]
+        return id(optimizer), id(optimizer.state), places, has_hooks(self._modules)
+
+    def is_current(self) -> bool:
+        return self._fingerprint() == self._found
+
+    def _values(self, network: _Pass, observations: Any) -> np.ndarray:
+        if not self._is_raw:
+            observations = self._network.extract_features(th.as_tensor(observations), self._network.features_extractor)
+        return network(observations).copy() if self._mixing is None else network(observations) @ self._mixing
+
+    def values(self, observations: Any) -> np.ndarray:
+        return self._values(self._acting, observations)
+
+    def target_values(self, observations: Any) -> np.ndarray:
+        return self._values(self._target, observations)
+
+    def estimates(self, observations: Any) -> np.ndarray:
+        return self._values(self._learning, observations)
+
+    def updating(self, batch_size: int) -> contextlib.AbstractContextManager:
+        is_small = batch_size * max(weight.size for weight in self._learning.weights) in _TOO_SMALL_FOR_THREADS
+        return _blas().limit(limits=1) if is_small else contextlib.nullcontext()
+
+    def _bind_optimizer(self) -> None:
+        """Give Adam the state that its own first step would, and the parameters their gradients."""
+        parameters, states, moments = list(self._network.parameters()), self._policy.optimizer.state, []
+        gradients = tuple(np.zeros(parameter.shape, np.float32) for parameter in parameters)
+        for parameter, gradient in zip(parameters, gradients, strict=True):
+            state, parameter.grad = states[parameter], th.from_numpy(gradient)
+            state.setdefault("step", th.tensor(0.0))
+            for name in ("exp_avg", "exp_avg_sq"):
+                state[name] = state.get(name, th.zeros_like(parameter)).reshape(parameter.shape).float().contiguous()
+            tensors = parameter.detach(), parameter.grad, state["exp_avg"], state["exp_avg_sq"]
+            moments.append(tuple(tensor.numpy().ravel() for tensor in tensors))
+        self._counts = [states[parameter]["step"].numpy() for parameter in parameters]
+        weights, self._settings = self._learning.weights, np.zeros(6, np.float32)
+        self._parts = weights, gradients[::2], gradients[1::2], tuple(moments), self._settings
+        self._descend = specialise(mlp_kernels.descend, weights[0], weights[0], weights, *self._parts, allocates=True)
+
+    def descend(self, slopes: np.ndarray, learning_rate: float, max_norm: float) -> None:
+        if self._descend is None:
+            self._bind_optimizer()
+        inputs, outputs = self._learning.inputs, self._learning.outputs
+        slopes = np.ascontiguousarray(slopes if self._mixing is None else slopes @ self._mixing.T, np.float32)
+        group, count = self._policy.optimizer.param_groups[0], float(self._counts[0]) + 1
+        group["lr"], (first, second) = learning_rate, group["betas"]
+        corrected = learning_rate / (1 - first**count), 1 - first, 1 - second, (1 - second**count) ** -0.5
+        self._settings[:] = max_norm, *corrected, group["eps"]
+        self._descend(slopes.reshape(outputs[-1].shape), inputs, outputs, *self._parts)
+        for counter in self._counts:
+            counter[()] = count
+
+
+@functools.cache
+def _blas() -> Any:
+    return threadpoolctl.ThreadpoolController().select(user_api="blas")
+
+
+def _is_dueling(network: Any) -> bool:
+    return type(network.q_net[-1]) is Dueling
+
+
+def _is_plain(network: Any) -> bool:
+    if type(network) is not QNetwork or type(network.features_extractor) is not FlattenExtractor:
+        return False
+    layers = list(network.q_net)[: -1 if _is_dueling(network) else None]
+    return (
+        [type(layer) for layer in layers] == [nn.Linear, nn.ReLU] * (len(layers) // 2) + [nn.Linear]
+        and all(layer.bias is not None for layer in layers[::2])
+        and all(p.dtype == th.float32 and p.device.type == "cpu" and p.is_contiguous() for p in network.parameters())
+        and not has_hooks(list(network.modules()))
+    )

@@ -1,0 +1,102 @@
+"""Parts for DQN's networks: the dueling head, the network of 2013, and the optimiser of 2015."""
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch as th
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from stable_baselines3.dqn import policies as stock
+from torch import nn
+
+
+class Dueling(nn.Module):
+    """q = V + A − mean A, from outputs of which the first is V (Wang et al., 2016)."""
+
+    def forward(self, outputs: th.Tensor) -> th.Tensor:
+        advantages = outputs[:, 1:]
+        return outputs[:, :1] + advantages - advantages.mean(dim=1, keepdim=True)
+
+
+def with_dueling_head(network: Any) -> Any:
+    """Change one of SB3's Q-networks. V and A share its last hidden layer."""
+    layers = getattr(network, "q_net", None)
+    if not (isinstance(layers, nn.Sequential) and isinstance(last := layers[-1], nn.Linear)):
+        raise ValueError("`dueling` needs a Q-network whose `q_net` is a Sequential that ends in a Linear layer.")
+    layers[-1] = nn.Linear(last.in_features, last.out_features + 1, device=last.weight.device)
+    layers.append(Dueling())
+    return network
+
+
+class _DuelingHead:
+    def make_q_net(self) -> Any:
+        return with_dueling_head(super().make_q_net())  # type: ignore[misc]
+
+
+class DuelingMlpPolicy(_DuelingHead, stock.DQNPolicy):
+    """SB3's `MlpPolicy` with a dueling head."""
+
+
+class DuelingCnnPolicy(_DuelingHead, stock.CnnPolicy):
+    """SB3's `CnnPolicy` with a dueling head."""
+
+
+class DuelingMultiInputPolicy(_DuelingHead, stock.MultiInputPolicy):
+    """SB3's `MultiInputPolicy` with a dueling head."""
+
+
+@functools.cache
+def dueling_policy(policy_class: type) -> type:
+    """The subclass of a DQN policy that has a dueling head."""
+    if issubclass(policy_class, _DuelingHead):
+        return policy_class
+    known = {cls.__bases__[1]: cls for cls in (DuelingMlpPolicy, DuelingCnnPolicy, DuelingMultiInputPolicy)}
+    return known.get(policy_class) or type(f"Dueling{policy_class.__name__}", (_DuelingHead, policy_class), {})
+
+
+class Cnn2013(BaseFeaturesExtractor):
+    """The network of Mnih et al. (2013): 16 filters of 8×8, 32 of 4×4, and 256 units."""
+
+    def __init__(self, observation_space: Any, features_dim: int = 256) -> None:
+        super().__init__(observation_space, features_dim)
+        first, second = nn.Conv2d(observation_space.shape[0], 16, 8, stride=4), nn.Conv2d(16, 32, 4, stride=2)
+        self.cnn = nn.Sequential(first, nn.ReLU(), second, nn.ReLU(), nn.Flatten())
+        with th.no_grad():
+            n_inputs = self.cnn(th.zeros(1, *observation_space.shape)).shape[1]
+        self.linear = nn.Sequential(nn.Linear(n_inputs, features_dim), nn.ReLU())
+
+    def forward(self, observations: th.Tensor) -> th.Tensor:
+        return self.linear(self.cnn(observations))
+
+
+class Cnn2013Policy(stock.CnnPolicy):
+    """SB3's `CnnPolicy` with the network of 2013."""
+
+    def __init__(
+        self, *args: Any, net_arch: list[int] | None = None, features_extractor_class: Any = Cnn2013, **kwargs: Any
+    ) -> None:
+        kwargs.update(net_arch=net_arch or [], features_extractor_class=features_extractor_class)
+        super().__init__(*args, **kwargs)
+
+
+class RMSprop2015(th.optim.Optimizer):
+    """Centred RMSProp as in Mnih et al. (2015): w −= lr g / √(mean g² − (mean g)² + ε), with both means from 0.
+
+    Torch's has ε outside the root, and SB3's TensorFlow-like one starts the mean square at 1. The default ε is the
+    paper's 0.01 for gradients that are averaged, and not summed, over a batch of 32.
+    """
+
+    def __init__(self, params: Iterable[Any], lr: float = 2.5e-4, alpha: float = 0.95, eps: float = 0.01 / 32**2):
+        super().__init__(params, {"lr": lr, "alpha": alpha, "eps": eps})
+
+    @th.no_grad()
+    def step(self, closure: Callable[[], float] | None = None) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            for parameter in (parameter for parameter in group["params"] if parameter.grad is not None):
+                state, gradient, share = self.state[parameter], parameter.grad, 1 - group["alpha"]
+                if not state:
+                    state.update(mean=th.zeros_like(parameter), square=th.zeros_like(parameter))
+                mean = state["mean"].lerp_(gradient, share)
+                square = state["square"].mul_(1 - share).addcmul_(gradient, gradient, value=share)
+                spread = square.addcmul(mean, mean, value=-1).clamp_(min=0).add_(group["eps"]).sqrt_()
+                parameter.addcdiv_(gradient, spread, value=-group["lr"])

@@ -1,0 +1,186 @@
+"""Stock DQN is the reference for the update, the schedule, the logs and the checkpoints."""
+
+import copy
+import inspect
+
+import numpy as np
+import pytest
+import stable_baselines3 as sb3
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.envs import BitFlippingEnv
+from stable_baselines3.common.logger import KVWriter, Logger
+from stable_baselines3.common.torch_layers import FlattenExtractor
+
+from sb3_fa import DQN, Cnn2013, DeepSarsa, Sarsa
+from sb3_fa.backends import convolutions
+from tests.helpers import Noise, Sprites
+
+PAIR = spaces.Dict({"a": spaces.Box(0, 1, (2,)), "b": spaces.Discrete(3)})
+SMALL_CNN = {"features_extractor_kwargs": {"features_dim": 16}}
+
+
+class OwnExtractor(FlattenExtractor):
+    def forward(self, observations):
+        return super().forward(observations).sin()
+
+
+SETUPS = {
+    "compiled": ("MlpPolicy", Noise, {}, "MlpBackend"),
+    "compiled, clipped": ("MlpPolicy", Noise, {"max_grad_norm": 0.05}, "MlpBackend"),
+    "compiled, n-step": ("MlpPolicy", Noise, {"n_steps": 3, "policy_kwargs": {"net_arch": [9, 8, 7]}}, "MlpBackend"),
+    "compiled, one-hot": ("MlpPolicy", lambda: Noise(spaces.Discrete(5)), {}, "MlpBackend"),
+    "tanh": (
+        "MlpPolicy",
+        Noise,
+        {"policy_kwargs": {"activation_fn": th.nn.Tanh}, "max_grad_norm": 0.05},
+        "TorchBackend",
+    ),
+    "decay": ("MlpPolicy", Noise, {"policy_kwargs": {"optimizer_kwargs": {"weight_decay": 0.1}}}, "TorchBackend"),
+    "rmsprop": ("MlpPolicy", Noise, {"policy_kwargs": {"optimizer_class": th.optim.RMSprop}}, "TorchBackend"),
+    "extractor": ("MlpPolicy", Noise, {"policy_kwargs": {"features_extractor_class": OwnExtractor}}, "TorchBackend"),
+    "dict": ("MultiInputPolicy", lambda: Noise(PAIR), {}, "TorchBackend"),
+    "sprites": ("CnnPolicy", Sprites, {"policy_kwargs": SMALL_CNN}, "TorchBackend"),
+    "noise": (
+        "CnnPolicy",
+        lambda: Noise(spaces.Box(0, 255, (38, 42, 3), np.uint8)),
+        {"policy_kwargs": SMALL_CNN},
+        "TorchBackend",
+    ),
+    "2013": ("CnnPolicy", Sprites, {"policy_kwargs": {"features_extractor_class": Cnn2013}}, "TorchBackend"),
+}
+
+
+class Draws:
+    """Gives our model the rows that SB3's buffer draws from the global generator."""
+
+    def __init__(self, n_rows):
+        self.n_rows = n_rows
+
+    def random(self, n):
+        return (np.random.randint(0, self.n_rows, size=n) + 0.5) / self.n_rows
+
+
+@pytest.mark.parametrize("setup", SETUPS)
+def test_100_updates_match_stock_dqn(setup, tmp_path):
+    policy, make_env, options, backend = SETUPS[setup]
+    stock = sb3.DQN(policy, make_env(), buffer_size=150, learning_starts=999, seed=0, **copy.deepcopy(options)).learn(
+        200
+    )
+    stock.train(3, 16)
+    stock.save(tmp_path / "stock")
+    stock.save_replay_buffer(tmp_path / "buffer")
+    ours = DQN.load(tmp_path / "stock", make_env())
+    ours.load_replay_buffer(tmp_path / "buffer")
+    ours.set_logger(Logger(None, []))
+    ours._rng, first = Draws(150), stock.q_net.parameters_to_vector()
+    for model in (stock, ours):
+        np.random.seed(1)
+        model.train(100, 16)
+    assert (type(ours._backend).__name__, type(ours.replay_buffer).__module__) == (backend, "sb3_fa.replay.buffer")
+    # Adam moves a weight by the sign of a tiny gradient, so the distance is judged over all weights.
+    theirs = stock.q_net.parameters_to_vector()
+    assert np.linalg.norm(ours.q_net.parameters_to_vector() - theirs) < 2e-3 * np.linalg.norm(theirs - first)
+    assert ours.logger.name_to_value["train/loss"] == pytest.approx(stock.logger.name_to_value["train/loss"], rel=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(4, 84, 84), (3, 39, 46), (1, 36, 36)])
+def test_distinct_patches_give_the_values_and_gradients_of_plain_convolutions(shape):
+    network = DQN("CnnPolicy", Sprites(shape), dueling=True, seed=0).q_net
+    env = Sprites(shape)
+    images = np.array([env.reset(seed=seed)[0] for seed in range(12)])
+    fast = convolutions.ImageNetwork(network)
+    assert fast._by_distinct_patches(images) is not None
+    outputs = fast(images), network(th.as_tensor(images))
+    th.testing.assert_close(*outputs)
+    th.testing.assert_close(*(th.autograd.grad(q.square().sum(), list(network.parameters())) for q in outputs))
+
+
+def test_with_sb3s_buffer_a_whole_run_is_sb3s():
+    settings = {"replay_buffer_class": sb3.common.buffers.ReplayBuffer, "target_update_interval": 50, "seed": 0}
+    stock, ours = (cls("MlpPolicy", "CartPole-v1", **settings).learn(500) for cls in (sb3.DQN, DQN))
+    assert np.array_equal(ours.replay_buffer.actions, stock.replay_buffer.actions)
+    np.testing.assert_allclose(ours.q_net.parameters_to_vector(), stock.q_net.parameters_to_vector(), atol=1e-5)
+
+
+def test_the_arguments_and_defaults_are_sb3s():
+    theirs, ours = (list(inspect.signature(cls).parameters.values()) for cls in (sb3.DQN, DQN))
+    assert [(p.name, p.default) for p in ours[: len(theirs)]] == [(p.name, p.default) for p in theirs]
+    assert issubclass(DQN, sb3.DQN)
+
+
+class Dumps(KVWriter):
+    def __init__(self):
+        self.rows = []
+
+    def write(self, key_values, key_excluded, step=0):
+        self.rows.append({key: value if key.split("/")[1] in EXACT else None for key, value in key_values.items()})
+
+
+EXACT = ("episodes", "total_timesteps", "n_updates", "exploration_rate", "learning_rate", "ep_len_mean")
+
+
+@pytest.mark.parametrize(
+    ("n_envs", "options"),
+    [(1, {}), (3, {"train_freq": 2, "gradient_steps": -1}), (1, {"train_freq": (1, "episode"), "gradient_steps": 2})],
+)
+def test_the_schedule_and_the_logs_are_sb3s(n_envs, options):
+    logs = []
+    for cls in (sb3.DQN, DQN):
+        env = sb3.common.env_util.make_vec_env(Noise, n_envs)
+        model = cls("MlpPolicy", env, lambda left: 1e-3 * max(left, 0), exploration_fraction=0.9, seed=0, **options)
+        model.set_logger(Logger(None, [dumps := Dumps()]))
+        logs.append((dumps.rows, model.learn(400).num_timesteps, model._n_updates))
+    assert logs[0] == logs[1]
+    assert len(logs[0][0]) > 5
+
+
+@pytest.mark.parametrize(("policy", "make_env"), [("MlpPolicy", Noise), ("CnnPolicy", Sprites)])
+def test_stock_dqn_loads_a_plain_checkpoint_and_learns_on(policy, make_env, tmp_path):
+    ours = DQN(policy, make_env(), buffer_size=200, double=True, seed=0).learn(140)
+    ours.save(tmp_path / "ours")
+    stock = sb3.DQN.load(tmp_path / "ours", make_env())
+    observations = ours.replay_buffer.observations[:20][:, 0]
+    np.testing.assert_allclose(stock.q_net(th.as_tensor(observations)).detach(), ours.q_values(observations), atol=1e-6)
+    assert float(next(iter(stock.learn(120).policy.optimizer.state.values()))["step"]) == 10 + 5
+
+
+def test_another_algorithms_checkpoint_is_refused(tmp_path):
+    from sb3_contrib import QRDQN
+
+    for saver, loader in [
+        (sb3.PPO, DQN),
+        (QRDQN, DQN),
+        (Sarsa, DQN),
+        (DeepSarsa, DQN),
+        (DQN, DeepSarsa),
+        (sb3.DQN, DeepSarsa),
+    ]:
+        saver("MlpPolicy", "CartPole-v1").save(tmp_path / "model")
+        with pytest.raises(ValueError, match="was saved by"):
+            loader.load(tmp_path / "model")
+
+
+def test_hindsight_replay_learns_to_flip_bits():
+    settings = {"learning_rate": 2e-3, "target_update_interval": 100, "train_freq": 2, "gamma": 0.9, "seed": 0}
+    env = BitFlippingEnv(4, max_steps=4)
+    model = DQN(
+        "MultiInputPolicy", env, buffer_size=5000, replay_buffer_class=sb3.HerReplayBuffer, double=True, **settings
+    )
+    assert np.mean(model.learn(2500).ep_success_buffer) > 0.8
+
+
+def test_the_fast_path_follows_changes_to_the_network():
+    model, state = DQN("MlpPolicy", Noise(), seed=0).learn(200), np.ones(2, "f")
+    model.q_net.load_from_vector(0 * model.q_net.parameters_to_vector())
+    assert not model.q_values(state).any()
+    model.q_net.register_forward_hook(lambda _, __, q: q + 5)
+    assert (model.q_values(state) == 5).all()
+
+
+def test_a_subclasss_own_predict_chooses_the_actions():
+    class Stubborn(DQN):
+        def predict(self, observation, *args, **kwargs):
+            return np.full(len(observation), 2), None
+
+    assert (Stubborn("MlpPolicy", Noise(), learning_starts=0).learn(20).replay_buffer.actions[:20] == 2).all()
