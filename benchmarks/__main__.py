@@ -3,9 +3,9 @@
 import sys
 import warnings
 
-from benchmarks import control, dqn, prediction
+from benchmarks import control, dqn, prediction, studies
 
 warnings.filterwarnings("ignore", module="gymnasium")
-sections = {section.__name__: section for module in (control, prediction, dqn) for section in module.SECTIONS}
+sections = {section.__name__: section for module in (control, prediction, dqn, studies) for section in module.SECTIONS}
 for name in sys.argv[1:] or sections:
     sections[name]()

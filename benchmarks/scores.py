@@ -20,7 +20,7 @@ import yaml
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 
-from sb3_fa import Sarsa
+from sb3_fa import Sarsa, load_agent
 from sb3_fa.zoo.cli import main
 from sb3_fa.zoo.registry import ALGORITHMS, CONFIG_FOLDER
 
@@ -34,11 +34,12 @@ def from_zoo(algorithm: str, env_id: str, seed: int, n_steps: int = -1) -> Any:
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
         flags = f"--algo {algorithm} --env {env_id} --seed {seed} -n {n_steps} --eval-freq -1"
         main(["train", "-f", folder, *flags.split()])
-        return ALGORITHMS[algorithm].load(next(Path(folder).rglob("*.zip")))
+        path = next(Path(folder).rglob("*.zip"))
+        return ALGORITHMS[algorithm].load(path), load_agent(path).normalizer
 
 
 def untuned(env_id: str, seed: int, n_steps: int = 500_000) -> Any:
-    return Sarsa("TilePolicy", env_id, seed=seed).learn(n_steps)
+    return Sarsa("TilePolicy", env_id, seed=seed).learn(n_steps), None
 
 
 def report(name: str, env_id: str, train: Callable[..., Any], env_kwargs: dict[str, Any]) -> None:
@@ -48,9 +49,12 @@ def report(name: str, env_id: str, train: Callable[..., Any], env_kwargs: dict[s
     scores, seconds = [], []
     for seed in SEEDS:
         start = time.perf_counter()
-        model = train(seed)
+        model, normalizer = train(seed)
         seconds.append(time.perf_counter() - start)
         env = make_vec_env(functools.partial(gym.make, env_id, **env_kwargs), seed=1000 + seed)
+        if normalizer is not None:
+            normalizer.set_venv(env)
+            env, normalizer.training = normalizer, False
         scores.append(evaluate_policy(model, env, N_EPISODES.get(env_id, 100))[0])
     digits = 1 if abs(np.mean(scores)) > 10 else 3
     each = ", ".join(f"{score:.{digits}f}" for score in scores)

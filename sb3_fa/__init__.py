@@ -1,6 +1,6 @@
 """Reinforcement learning with function approximation, as a Stable-Baselines3 plugin."""
 
-from sb3_fa import analysis, callbacks, zoo
+from sb3_fa import analysis, callbacks, plots, zoo
 from sb3_fa.algorithms import (
     DQN,
     LSPI,
@@ -21,6 +21,7 @@ from sb3_fa.envs import make_atari_vec_env, make_compiled_vec_env
 from sb3_fa.errors import DivergenceError
 from sb3_fa.policies.deep import Cnn2013, RMSprop2015
 from sb3_fa.replay import FrameReplayBuffer
+from sb3_fa.studies import run_many
 
 __all__ = [
     "DQN",
@@ -45,5 +46,7 @@ __all__ = [
     "load_agent",
     "make_atari_vec_env",
     "make_compiled_vec_env",
+    "plots",
+    "run_many",
     "zoo",
 ]

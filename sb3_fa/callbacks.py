@@ -6,14 +6,16 @@ from typing import Any
 
 import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback, EventCallback
+from stable_baselines3.common.logger import Figure
 
+from sb3_fa import plots
 from sb3_fa.algorithms.pacing import STEPS_UNTIL_DUE, every
 from sb3_fa.analysis import ReferenceValues, value_error
 from sb3_fa.data.transitions import map_parts
-from sb3_fa.errors import check_count
+from sb3_fa.errors import check_count, require_extra
 from sb3_fa.replay import ArrayReplayBuffer
 
-__all__ = ["MeanMaxQCallback", "ValueErrorCallback"]
+__all__ = ["MeanMaxQCallback", "ValueErrorCallback", "ValueSurfaceCallback"]
 
 
 class ValueErrorCallback(EventCallback):
@@ -94,5 +96,31 @@ class MeanMaxQCallback(BaseCallback):
         return True
 
 
-for _periodic in (MeanMaxQCallback, ValueErrorCallback):
+class ValueSurfaceCallback(BaseCallback):
+    """Sends `plots.cost_to_go` to TensorBoard, as the image `eval/cost_to_go`. It needs the `plots` extra.
+
+    :param eval_freq: vector steps between pictures.
+    :param kwargs: `dimensions` and `at`, for the plot.
+    """
+
+    def __init__(self, eval_freq: int = 100_000, **kwargs: Any) -> None:
+        super().__init__()
+        require_extra("plots", "matplotlib")
+        self.eval_freq, self._kwargs = check_count("eval_freq", eval_freq), kwargs
+
+    def _on_step(self) -> bool:
+        from matplotlib import figure
+
+        ranges = getattr(self.model.policy, "ranges", None)
+        if self.n_calls % self.eval_freq == 0 and (ranges is None or ranges.is_frozen):
+            picture = figure.Figure(layout="constrained")
+            plots.cost_to_go(self.model, ax=picture.add_subplot(projection="3d"), **self._kwargs)
+            self.logger.record(
+                "eval/cost_to_go", Figure(picture, close=False), exclude=("stdout", "log", "json", "csv")
+            )
+            self.logger.dump(self.num_timesteps)
+        return True
+
+
+for _periodic in (MeanMaxQCallback, ValueErrorCallback, ValueSurfaceCallback):
     STEPS_UNTIL_DUE[_periodic] = lambda callback: every(callback.eval_freq, callback)

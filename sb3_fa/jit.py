@@ -6,6 +6,7 @@ The same source runs in the interpreter when one of its parts is not compilable,
 import functools
 import hashlib
 import inspect
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from types import FunctionType
@@ -23,6 +24,7 @@ _PACKAGE = Path(__file__).parent
 # Kernels allocate nothing, so they can do without reference counts, which would cost more than the learning.
 _KERNEL = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 _INLINED = {**_KERNEL, "forceinline": True}
+_compiling = threading.RLock()
 _methods: dict[tuple[type, str], type] = {}
 
 
@@ -79,17 +81,19 @@ class Constant(int):
     """An argument of `specialise` whose value is built into the machine code."""
 
 
-def specialise(function: Function, *example_args: Any, allocates: bool = False) -> Function:
+def specialise(function: Function, *example_args: Any, allocates: bool = False, is_long: bool = False) -> Function:
     """Machine code for `function`, for arguments of exactly these types. Calls are not type-checked.
 
     :param allocates: let it make arrays, at the price of counting references.
+    :param is_long: let other threads run during a call.
     """
     signature = [types.literal(int(arg)) if isinstance(arg, Constant) else numba.typeof(arg) for arg in example_args]
-    return _compile(function, tuple(signature), allocates)
+    with _compiling:
+        return _compile(function, tuple(signature), allocates, is_long)
 
 
 @functools.cache
-def _compile(function: Any, signature: tuple[Any, ...], allocates: bool) -> Any:
+def _compile(function: Any, signature: tuple[Any, ...], allocates: bool, is_long: bool) -> Any:
     modules = {cls.__module__ for argument in signature for cls in _classes_in(argument)}
     is_ours = all(module.startswith(f"{__package__}.") for module in modules)
     # Numba names cache files after the function, and does not notice edits to callees in other files.
@@ -97,7 +101,7 @@ def _compile(function: Any, signature: tuple[Any, ...], allocates: bool) -> Any:
     key = hashlib.sha256(f"{_source_hash()}{signature}".encode()).hexdigest()[:16]
     renamed = FunctionType(function.__code__, function.__globals__, function.__name__)
     renamed.__qualname__ = f"{function.__name__}_{key}"
-    dispatcher = numba.njit(cache=is_ours, **{**_KERNEL, "_nrt": allocates})(renamed)
+    dispatcher = numba.njit(cache=is_ours, nogil=is_long, **{**_KERNEL, "_nrt": allocates})(renamed)
     _dispatchers.append(dispatcher)
     # The entry point skips Numba's dispatch on types, which takes longer than a learning step.
     return dispatcher.compile(signature)

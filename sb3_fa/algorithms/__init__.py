@@ -1,5 +1,7 @@
 """The public classes."""
 
+from typing import Any
+
 from sb3_fa.algorithms.collect import collect
 from sb3_fa.algorithms.control import MonteCarloControl, QLearning, Sarsa
 from sb3_fa.algorithms.deep import DQN, DeepSarsa
@@ -23,3 +25,16 @@ __all__ = [
     "collect",
     "load_agent",
 ]
+
+#: By their names in the Zoo.
+ALGORITHMS: dict[str, Any] = {
+    "sarsa": Sarsa,
+    "mc_control": MonteCarloControl,
+    "q_learning": QLearning,
+    "td_prediction": TDPrediction,
+    "mc_prediction": MonteCarloPrediction,
+    "lstd": LSTD,
+    "lspi": LSPI,
+    "fa_dqn": DQN,
+    "deep_sarsa": DeepSarsa,
+}

@@ -133,11 +133,13 @@ class ValueAlgorithm(BaseAlgorithm):
         check_names("key in `policy_kwargs`:", self.policy_kwargs, argument_names(self.policy_class) - given)
         self._rng = rng_state(None)
         kwargs = {**self.policy_kwargs, "state_values": True} if self.state_values else self.policy_kwargs
-        with th.random.fork_rng(devices=[]):
-            th.default_generator.manual_seed(int(np.random.SeedSequence(self.seed).generate_state(1)[0]))
+        is_linear = issubclass(self.policy_class, FeaturePolicy)
+        with th.random.fork_rng(devices=[], enabled=not is_linear):
+            if is_linear:
+                self.device = th.device("cpu")
+            else:
+                th.default_generator.manual_seed(int(np.random.SeedSequence(self.seed).generate_state(1)[0]))
             policy: Any = self.policy_class(self.observation_space, self.action_space, **kwargs)
-        if isinstance(policy, FeaturePolicy):
-            self.device = th.device("cpu")
         self.policy = policy.to(self.device)
         # A loaded model already knows which parts of its observations were normalised.
         if not hasattr(self, "_normalized_keys"):

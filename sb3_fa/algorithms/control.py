@@ -56,13 +56,12 @@ class ControlAlgorithm(ActionValues, OnlineAlgorithm):
     def _new_actor(self, roles: Roles) -> Any:
         return GreedyActor() if self._target is None else roles.follow(self._target)
 
-    def _exploration_at(self, timestep: int) -> tuple[float, bool]:
-        first, last = self.exploration_initial_eps, self.exploration_final_eps
-        length = self.exploration_fraction * self._total_timesteps
-        length = length if self.exploration_steps is None else self.exploration_steps
-        if timestep >= length or first == last:
+    def _exploration_at(self, timestep: int, share_done: float) -> tuple[float, bool]:
+        first, last, steps = self.exploration_initial_eps, self.exploration_final_eps, self.exploration_steps
+        done, length = (share_done, self.exploration_fraction) if steps is None else (timestep, steps)
+        if done >= length or first == last:
             return last, True
-        return first + (last - first) * timestep / length, False
+        return first + (last - first) * done / length, False
 
     def dump_logs(self) -> None:
         if self._target is None:

@@ -29,6 +29,9 @@ _AUTO_LOGS_PER_RUN, _LEAST_AUTO_LOG_TIMESTEPS = 100, 1000
 class OnlineAlgorithm(ValueAlgorithm):
     """Runs a `Method` in chunks of steps, which end wherever a callback, a schedule or the log is due."""
 
+    #: If set, the schedules advance by episodes, and end with this many.
+    _planned_episodes: int | None = None
+
     def _setup_model(self) -> None:
         super()._setup_model()
         self._run = self._new_run()
@@ -44,7 +47,7 @@ class OnlineAlgorithm(ValueAlgorithm):
     def _method(self) -> Method:
         """The rule and bootstrap that the settings describe."""
 
-    def _exploration_at(self, timestep: int) -> tuple[float, bool]:
+    def _exploration_at(self, timestep: int, share_done: float) -> tuple[float, bool]:
         """ε, and whether it stays at that from now on."""
         return 0.0, True
 
@@ -113,6 +116,7 @@ class OnlineAlgorithm(ValueAlgorithm):
                 n_steps = -((self.num_timesteps - stop) // self.n_envs)
                 n_steps = min(n_steps, budget, pacer.steps_until_due(), run.steps_allowed())
                 n_episodes = min(pacer.episodes_until_due(), log_timer.next_episode - self._episode_num)
+                n_episodes = min(n_episodes, 1) if self._planned_episodes and next_change < NEVER else n_episodes
                 n_steps = n_steps if n_episodes > 0 else 1
             timesteps, episodes, started_at = self.num_timesteps, self._episode_num, time.perf_counter()
 
@@ -146,8 +150,10 @@ class OnlineAlgorithm(ValueAlgorithm):
     def _read_schedules(self) -> int:
         """Give the learner its step size and ε. Returns the timestep at which they may next change."""
         start, end = grid_cell(self.num_timesteps)
-        step_size = checked_step_size(self.lr_schedule, 1 - start / max(self._total_timesteps, 1))
-        epsilon, is_settled = self._exploration_at(start)
+        planned = self._planned_episodes
+        share_done = self._episode_num / planned if planned else start / max(self._total_timesteps, 1)
+        step_size = checked_step_size(self.lr_schedule, 1 - share_done)
+        epsilon, is_settled = self._exploration_at(start, share_done)
         self._run.set_rates(step_size, epsilon)
         return NEVER if is_settled and constant_of(self.lr_schedule) is not None else end
 

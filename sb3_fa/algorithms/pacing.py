@@ -32,6 +32,10 @@ STEPS_UNTIL_DUE: dict[type, Callable[[Any], int]] = {
     stock.ProgressBarCallback: lambda _: NEVER,
     stock.StopTrainingOnMaxEpisodes: lambda _: NEVER,
 }
+#: For those among them that count episodes: how many more until they act.
+EPISODES_UNTIL_DUE: dict[type, Callable[[Any], int]] = {
+    stock.StopTrainingOnMaxEpisodes: lambda callback: math.ceil(callback._total_max_episodes - callback.n_episodes),
+}
 
 
 class Pacer:
@@ -46,7 +50,8 @@ class Pacer:
         return min(STEPS_UNTIL_DUE[type(callback)](callback) for callback in self._callbacks)
 
     def episodes_until_due(self) -> int:
-        return min((math.ceil(c._total_max_episodes - c.n_episodes) for c in self._episode_limits), default=NEVER)
+        counting = (callback for callback in self._callbacks if type(callback) in EPISODES_UNTIL_DUE)
+        return min((EPISODES_UNTIL_DUE[type(callback)](callback) for callback in counting), default=NEVER)
 
     def skip(self, n_steps: int, n_episodes: int) -> None:
         """Do the counting of the calls that were left out."""

@@ -83,7 +83,9 @@ class CompiledStepper(Stepper):
         self._simulator = self.env.simulator
         parts = self._simulator, self.learner, self.step
         sizes = [Constant(n) for n in (self.learner.allowed.shape[2], len(self.learner.q), self.layout.size)]
-        self._simulate: Any = functools.partial(specialise(loop.simulate, *parts, *sizes, 0, 0), *parts, *sizes)
+        self._simulate: Any = functools.partial(
+            specialise(loop.simulate, *parts, *sizes, 0, 0, is_long=True), *parts, *sizes
+        )
 
     def _observe_start(self) -> int:
         return self._simulate(0, 0)[1]

@@ -77,7 +77,8 @@ class ImageNetwork:
     def suits(network: Any) -> bool:
         if type(network) is not QNetwork or type(extractor := network.features_extractor) not in (NatureCNN, Cnn2013):
             return False
-        layers, head = list(extractor.cnn), [*extractor.linear, *network.q_net]
+        parts: Any = extractor
+        layers, head = list(parts.cnn), [*parts.linear, *network.q_net]
         kinds = [nn.Conv2d, nn.ReLU] * (len(layers) // 2) + [nn.Flatten]
         return (
             [type(layer) for layer in layers] == kinds

@@ -46,6 +46,8 @@ class AccessControlEnv(CompiledEnv):
     :param rewards: what a customer of each priority pays.
     """
 
+    is_endless = True
+
     def __init__(
         self,
         n_servers: int = 10,

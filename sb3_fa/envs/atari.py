@@ -146,7 +146,7 @@ class AtariVecEnv(VecEnv):
         self._stacks: Any = None
         space = spaces.Box(0, 255, (n_stack, SIDE, SIDE), np.uint8)
         super().__init__(len(games), space, spaces.Discrete(len(games[0].meanings)))
-        self.metadata["render_fps"] = 15
+        self.metadata = {**self.metadata, "render_fps": 15}  # type: ignore[dict-item]
         self._start_time, self._writer = time.time(), None
         if monitor_dir is not None:
             header: dict[str, Any] = {"t_start": self._start_time, "env_id": spec.id}
@@ -176,7 +176,7 @@ class AtariVecEnv(VecEnv):
         self._stacks[:, :-1] = self._stacks[:, 1:]
         lives = [game.lives for game in self._games]
         rewards = np.array([game.receive() for game in self._games], np.float32)
-        dones, infos = np.zeros(self.num_envs, dtype=bool), []
+        dones, infos = np.zeros(self.num_envs, dtype=bool), list[dict[str, Any]]()
         for env, (game, stack) in enumerate(zip(self._games, self._stacks, strict=True)):
             stack[-1] = game.frame
             has_lost_life = self._ends_with_life and 0 < game.lives < lives[env]

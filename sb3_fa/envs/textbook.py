@@ -157,7 +157,7 @@ class BairdEnv(TextbookEnv):
     Action 0 (dashed) leads to one of the six upper states, and action 1 (solid) to the seventh. Every reward is 0.
     """
 
-    gamma = 0.99
+    gamma, is_endless = 0.99, True
 
     def __init__(self, render_mode: str | None = None) -> None:
         super().__init__(Baird(6), 7, 2, render_mode)

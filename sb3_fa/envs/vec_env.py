@@ -23,12 +23,12 @@ from sb3_fa.step import FINAL, NOW, TRUNCATED, Step
 EPISODES_PER_CALL = 4096
 _NO_LIMIT = 2**62
 # What `gym.make` adds by itself. The compiled env does their work.
-_OWN_WRAPPERS = (gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker)
+OWN_WRAPPERS = (gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker)
 
 
 def is_compilable(env: gym.Env) -> bool:
     """Whether compiled dynamics would do just what this env, fresh from `gym.make`, does."""
-    while isinstance(env, _OWN_WRAPPERS):
+    while isinstance(env, OWN_WRAPPERS):
         env = env.env
     if env.render_mode == "human":
         return False

@@ -31,6 +31,8 @@ SCRIPTS = {
 #: Each module has `add_arguments(parser)` and `run(arguments)`.
 TOOLS = {
     "evaluate": Script("sb3_fa.zoo.evaluate", "estimate a policy's value, with an interval"),
+    "sweep": Script("sb3_fa.zoo.sweep", "run many seeds and settings from a YAML file"),
+    "figure": Script("sb3_fa.zoo.figure", "draw a figure of Sutton & Barto"),
 }
 
 

@@ -21,6 +21,7 @@ _ZOO_KEYS = {
 }
 _FLAGS = {"device": "--device", "env": "--env", "seed": "--seed", "tensorboard_log": "-tb", "verbose": "--verbose"}
 _DECIMAL, _EXPONENT = r"[-+]?(\d+\.?\d*|\.\d+)", r"([eE][-+]?\d+)"
+LINEAR_RATE = f"lin_{_DECIMAL}{_EXPONENT}?"
 
 
 def with_numbers(value: Any) -> Any:
@@ -47,7 +48,7 @@ def check_config(config: Any, algorithm: Any, has_n_timesteps: bool) -> None:
     if getattr(algorithm, "state_values", False) and config.get("normalize"):
         raise ValueError("`normalize` would keep changing the values to be predicted. Features scale themselves.")
     rate = config.get("learning_rate")
-    if isinstance(rate, str) and not re.fullmatch(f"lin_{_DECIMAL}{_EXPONENT}?", rate):
+    if isinstance(rate, str) and not re.fullmatch(LINEAR_RATE, rate):
         raise ValueError(f"`learning_rate` must be a number, or such as lin_0.1 for a fall to 0, not {rate!r}.")
 
 

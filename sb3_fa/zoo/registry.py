@@ -14,23 +14,12 @@ from rl_zoo3.utils import get_class_by_name
 from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
-from sb3_fa import algorithms
+from sb3_fa.algorithms import ALGORITHMS, DQN, load_agent
 from sb3_fa.algorithms.pacing import STEPS_UNTIL_DUE
 from sb3_fa.envs.vec_env import CompiledVecEnv, has_step_limit, is_compilable
 from sb3_fa.zoo import atari, predictors, search
 from sb3_fa.zoo.config import CONFIG_FOLDER, check_config, with_numbers
 
-ALGORITHMS: dict[str, Any] = {
-    "sarsa": algorithms.Sarsa,
-    "mc_control": algorithms.MonteCarloControl,
-    "q_learning": algorithms.QLearning,
-    "td_prediction": algorithms.TDPrediction,
-    "mc_prediction": algorithms.MonteCarloPrediction,
-    "lstd": algorithms.LSTD,
-    "lspi": algorithms.LSPI,
-    "fa_dqn": algorithms.DQN,
-    "deep_sarsa": algorithms.DeepSarsa,
-}
 #: Where a task has no step limit, a greedy policy may never finish an evaluation episode.
 EVALUATION_STEP_LIMIT = 10_000
 
@@ -39,7 +28,7 @@ EVALUATION_STEP_LIMIT = 10_000
 def install() -> None:
     ALGOS.update(ALGORITHMS)
     for name in ALGORITHMS:
-        is_deep = issubclass(ALGORITHMS[name], algorithms.DQN)
+        is_deep = issubclass(ALGORITHMS[name], DQN)
         HYPERPARAMS_SAMPLER[name] = HYPERPARAMS_SAMPLER["dqn"] if is_deep else functools.partial(_sample, name)
         HYPERPARAMS_CONVERTER[name] = HYPERPARAMS_CONVERTER["dqn"] if is_deep else search.convert
     STEPS_UNTIL_DUE[TrialEvalCallback] = STEPS_UNTIL_DUE[EvalCallback]
@@ -83,11 +72,11 @@ def _read_hyperparameters(stock: Any, manager: Any) -> tuple[dict[str, Any], dic
     config.setdefault("n_timesteps", manager.n_timesteps)
     for name in ("target_policy", "behavior_policy"):
         if isinstance(config.get(name), str):
-            config[name] = algorithms.load_agent(config[name])
+            config[name] = load_agent(config[name])
     policy_kwargs = config.get("policy_kwargs")
     for name, value in policy_kwargs.items() if isinstance(policy_kwargs, dict) else ():
         if name.endswith(("_class", "_fn")) and isinstance(value, str):
-            policy_kwargs[name] = get_class_by_name(value)  # type: ignore[index]
+            policy_kwargs[name] = get_class_by_name(value)
     return config, saved
 
 

@@ -1,3 +1,4 @@
+import contextlib
 import copy
 import itertools
 import os
@@ -166,10 +167,8 @@ def test_a_resumed_run_equals_a_whole_one_whatever_happens_between(algorithm, po
 @pytest.mark.parametrize("stop", [lambda: False, lambda: os.kill(os.getpid(), signal.SIGINT)])
 def test_a_stop_leaves_the_counters_and_the_buffer_agreeing(stop):
     model = DQN("MlpPolicy", Noise(), **QUICK)
-    try:
+    with contextlib.suppress(KeyboardInterrupt):
         model.learn(100, EveryStep(lambda callback: stop() if callback.n_calls == 33 else None))
-    except KeyboardInterrupt:
-        pass
     assert model.num_timesteps == model.replay_buffer.pos == model._n_calls == 33
 
 

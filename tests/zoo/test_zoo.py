@@ -26,14 +26,18 @@ def run(tmp_path, monkeypatch):
     """Runs the command in an empty folder, and returns the models that learnt."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", [])
-    models, learn = [], sb3_fa.algorithms.online.OnlineAlgorithm.learn
+    models = []
 
-    def spy(model, *args, **kwargs):
-        if type(model) in ALGORITHMS.values():
-            models.append((model, model.env))
-        return learn(model, *args, **kwargs)
+    def spying(learn):
+        def spy(model, *args, **kwargs):
+            if type(model) in ALGORITHMS.values():
+                models.append((model, model.env))
+            return learn(model, *args, **kwargs)
 
-    monkeypatch.setattr(sb3_fa.algorithms.online.OnlineAlgorithm, "learn", spy)
+        return spy
+
+    for cls in (sb3_fa.algorithms.online.OnlineAlgorithm, sb3_fa.DQN):
+        monkeypatch.setattr(cls, "learn", spying(cls.learn))
 
     def run(command):
         main(command.split())
@@ -81,7 +85,7 @@ def test_train_continue_record_and_plot(run, tmp_path, capsys):
 
 @pytest.mark.parametrize(
     ("algorithm", "env_id"),
-    [("sarsa", "sb3_fa/AccessControl-v0"), *((name, "CartPole-v1") for name in ALGORITHMS)],
+    [("sarsa", "sb3_fa/AccessControl-v0"), *((name, "CartPole-v1") for name in list(ALGORITHMS)[:-2])],
 )
 def test_optimize_and_train_a_trial(algorithm, env_id, run):
     common = f"train --algo {algorithm} --env {env_id} -n 3000 --storage study.log --study-name s --seed 0"
@@ -163,3 +167,30 @@ def test_a_predictor_takes_a_saved_model_as_its_target(run):
     critic, _ = run(f"train --algo lstd --env FrozenLake-v1 -n 20000 --eval-freq 10000 -params {settings}")[-1]
     assert np.array_equal(critic.predict(np.arange(16))[0], agent.predict(np.arange(16), deterministic=True)[0])
     assert -0.05 < np.load("logs/lstd/FrozenLake-v1_1/evaluations.npz")["results"][-1, 0] < 0
+
+
+def test_dqn_is_tuned_in_the_zoos_own_space(run):
+    flags = "-n 200 -optimize --n-trials 2 --n-evaluations 1 --eval-episodes 1 --no-optim-plots"
+    trials = run(f"train --algo fa_dqn --env CartPole-v1 {flags}")
+    assert len({model.gamma for model, _ in trials}) == 2
+
+
+@pytest.mark.parametrize(
+    ("env_id", "preset"), [("PongNoFrameskip-v4", ""), ("ALE/Pong-v5", "dqn2015"), ("PongNoFrameskip-v4", "dqn2013")]
+)
+def test_atari_trains_natively_and_plays_on_the_ordinary_env(env_id, preset, run, tmp_path, capsys):
+    common = f"--algo fa_dqn --env {env_id}"
+    flags = "-n 24 --eval-freq -1 --save-replay-buffer -params learning_starts:16 buffer_size:100"
+    [(model, env)] = run(f"train {common} {flags} {preset and f'--preset {preset}'}")
+    assert (type(env).__name__, model._n_updates) == ("AtariVecEnv", 8 if preset == "dqn2013" else 2)
+    assert type(model.policy.optimizer).__name__ == ("RMSprop2015" if preset else "Adam")
+    run(f"record-video {common} -f logs -n 5 --no-render")
+    assert [video.stat().st_size > 1000 for video in tmp_path.rglob("*.mp4")] == [True]
+    if not preset:
+        [saved] = tmp_path.rglob("*.zip")
+        assert run(f"train {common} {flags} -i {saved}")[-1][0].replay_buffer.size() == 48
+    if "v5" in env_id:
+        capsys.readouterr()
+        run(f"enjoy {common} -f logs -n 1100 --no-render")
+        # With the frame skip doubled, a game would take a quarter of the steps.
+        assert capsys.readouterr().out.count("Atari Episode Score") == 1

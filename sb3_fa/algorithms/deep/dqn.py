@@ -128,7 +128,7 @@ class DQN(Memory, Acting):
         if isinstance(frequency, int | float):
             self.train_freq = check_count("train_freq", frequency)
         elif type(frequency) in (tuple, list):
-            self.train_freq = (check_count("train_freq", frequency[0]), *frequency[1:])
+            self.train_freq = check_count("train_freq", frequency[0]), frequency[-1]
 
     def _setup_model(self) -> None:
         self._check_arguments()

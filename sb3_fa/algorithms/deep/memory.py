@@ -24,6 +24,7 @@ class Memory(StockDQN):
 
     #: Whether the target needs the action that followed.
     needs_next_actions: ClassVar[bool] = False
+    action_space: Any
     replay_buffer: Any
     prioritized: bool
     _rng: np.random.Generator

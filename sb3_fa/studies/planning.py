@@ -1,0 +1,114 @@
+"""From a study's arguments to a checked setup for each point of its grid."""
+
+import itertools
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.vec_env import DummyVecEnv
+
+from sb3_fa.algorithms import ALGORITHMS
+from sb3_fa.algorithms.least_squares import LeastSquares
+from sb3_fa.algorithms.masks import ReportFinalMask
+from sb3_fa.algorithms.online import OnlineAlgorithm
+from sb3_fa.algorithms.steppers import CompiledStepper
+from sb3_fa.analysis import ReferenceValues, true_values
+from sb3_fa.envs.atari import is_atari
+from sb3_fa.envs.tabular import TransitionTable
+from sb3_fa.envs.vec_env import OWN_WRAPPERS, CompiledVecEnv
+from sb3_fa.errors import check_count, check_names, require_extra
+from sb3_fa.studies.identity import digest
+from sb3_fa.studies.runs import Setup
+
+
+def seed_list(seeds: Any) -> list[int]:
+    if not isinstance(seeds, Iterable) or isinstance(seeds, str):
+        return list(range(check_count("seeds", seeds)))
+    listed = [check_count("seeds", seed, low=0) for seed in seeds]
+    if not listed or len(set(listed)) < len(listed):
+        raise ValueError(f"`seeds` must be a count, or a list of different seeds, not {listed}.")
+    return listed
+
+
+def grid_points(grid: Any) -> list[dict[str, Any]]:
+    """Every combination of a grid's values, or those of each grid in a list."""
+    points = []
+    for part in grid if isinstance(grid, list) and grid else [grid or {}]:
+        if not isinstance(part, Mapping):
+            raise ValueError(f"`grid` must map each parameter to a list of values, not {part!r}.")
+        for name, values in part.items():
+            if not isinstance(values, list | tuple | range | np.ndarray) or len(values) == 0:
+                raise ValueError(f"`grid` needs a list of one or more values for `{name}`, not {values!r}.")
+        points += [dict(zip(part, values, strict=True)) for values in itertools.product(*part.values())]
+    if len({digest(point) for point in points}) < len(points):
+        raise ValueError("`grid` has the same point twice.")
+    return points
+
+
+def setup_at(point: dict[str, Any], shared: dict[str, Any], references: dict[str, Any]) -> Setup:
+    """Builds a model once, so that a bad setting shows before any run. `references` keeps exact values for reuse."""
+    settings = dict(shared)
+    for name, value in point.items():
+        outer, _, inner = name.partition(".")
+        settings[outer] = {**(settings.get(outer) or {}), inner: value} if inner else value
+    if "seed" in settings:
+        raise ValueError("Each run has its own seed. Give `seeds`.")
+    algo, policy, env = (settings.pop(name) for name in ("algo", "policy", "env"))
+    if isinstance(algo, str):
+        check_names("algorithm", [algo], ALGORITHMS)
+    env_kwargs, reference = settings.pop("env_kwargs") or {}, settings.pop("reference")
+    if env_kwargs and not (isinstance(env, str) or callable(env)):
+        raise ValueError("`env_kwargs` need an id, or a function that makes the env.")
+    lengths = [(name, settings.pop(name)) for name in ("total_timesteps", "n_episodes", "eval_every")]
+    counts: Any = [None if value is None else check_count(name, value) for name, value in lengths]
+    if counts[0] is None and counts[1] is None:
+        raise ValueError("Give `total_timesteps` or `n_episodes`.")
+    setup = Setup(ALGORITHMS.get(algo, algo), policy, _portable(env), env_kwargs, settings, *counts)
+
+    model = setup.new_model(0)
+    task = _plain_task(model.env)
+    if setup.total_timesteps is None and getattr(task, "is_endless", False) and not _has_limit(model.env):
+        raise ValueError(f"{task} never ends. Give `total_timesteps`, or a `max_episode_steps` in `env_kwargs`.")
+    if reference is None and getattr(model, "_target", None) is not None and task is not None:
+        policies = {"policy": model.target_policy, "deterministic": model.target_deterministic}
+        policies.update(behavior_policy=getattr(model, "behavior_policy", None), gamma=model.gamma)
+        key = digest([setup.env, env_kwargs, policies])
+        reference = references[key] if key in references else references.setdefault(key, _exact(task, policies))
+    suits_threads = isinstance(model, OnlineAlgorithm) and not isinstance(model, LeastSquares)
+    suits_threads = suits_threads and isinstance(model.learn(0)._run.stepper, CompiledStepper)
+    model.env.close()
+    return setup._replace(reference=reference, suits_threads=suits_threads)
+
+
+def _portable(env: Any) -> Any:
+    """An id as its spec, since a worker may not know an env that the user's script has registered."""
+    if not isinstance(env, str):
+        return env
+    if is_atari(env):
+        require_extra("atari", "ale_py")
+        import ale_py
+
+        gym.register_envs(ale_py)
+    with gym.make(env) as made:  # resolves "module:id" and ids with no version
+        return gym.spec(made.spec.id)  # type: ignore[union-attr]
+
+
+def _plain_task(env: Any) -> Any:
+    """The env itself, if no wrapper changes its observations or rewards."""
+    if isinstance(env, CompiledVecEnv):
+        return env.get_attr("unwrapped", 0)[0]
+    task = env.envs[0] if isinstance(env, DummyVecEnv) else None
+    while isinstance(task, (*OWN_WRAPPERS, Monitor, ReportFinalMask)):
+        task = task.env
+    return None if isinstance(task, gym.Wrapper) else task
+
+
+def _has_limit(env: Any) -> bool:
+    spec = env.spec if isinstance(env, CompiledVecEnv) else env.envs[0].spec
+    return spec is not None and (spec.max_episode_steps or 0) > 0
+
+
+def _exact(task: Any, policies: dict[str, Any]) -> ReferenceValues | None:
+    return None if TransitionTable.of(task) is None else true_values(task, **policies)

@@ -1,0 +1,125 @@
+"""Running a study through joblib, keeping its finished runs, and gathering them in a frame."""
+
+import importlib.metadata
+import numbers
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import joblib
+import numpy as np
+
+from sb3_fa.analysis import ReferenceValues
+from sb3_fa.files import atomic_write
+from sb3_fa.studies.identity import digest
+from sb3_fa.studies.planning import grid_points, seed_list, setup_at
+from sb3_fa.studies.runs import COLUMNS, Setup, run
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+RUN_FORMAT = 1
+# Threads start at once, but share Python's lock for each run's set-up. Processes take seconds to import torch.
+_MOST_THREADS = 4
+
+
+def run_many(
+    algo: Any,
+    policy: Any,
+    env: Any,
+    total_timesteps: int | None = None,
+    *,
+    n_episodes: int | None = None,
+    seeds: int | Iterable[int] = 10,
+    grid: dict[str, Any] | list[dict[str, Any]] | None = None,
+    n_jobs: int = -1,
+    out: str | os.PathLike | None = None,
+    env_kwargs: dict[str, Any] | None = None,
+    reference: ReferenceValues | None = None,
+    eval_every: int = 1,
+    progress_bar: bool = True,
+    **kwargs: Any,
+) -> "pd.DataFrame":
+    """Run an independent learner for each seed at each point of a grid, and return a row per episode.
+
+    The columns are the grid's parameters, `seed`, `episode` (from 1), `timestep`, `reward`, `length`, `value_error`
+    where true values are known, and `diverged`. A run that diverged, or finished no episode, ends with a row that has
+    no reward.
+
+    :param algo: an SB3 algorithm's class, or one of ours by its Zoo name. It gets `kwargs`.
+    :param env: an id, a function that makes an env, or an env to copy.
+    :param n_episodes: the length of a run, by which schedules then advance. With both, the first limit ends it.
+    :param seeds: a count, or a list.
+    :param grid: a list of values for each parameter, or a list of such grids. A name such as `policy_kwargs.order`
+        reaches into a dict. `algo`, `policy` and `env` may vary too.
+    :param n_jobs: as in joblib, whose `parallel_config` chooses another back end.
+    :param out: a folder that keeps finished runs. A run is taken from it only if all its settings are the same.
+    :param env_kwargs: for `gym.make`, such as `{"max_episode_steps": -1}`, or for the function.
+    :param reference: what `value_error` is measured against, if not the task's exact values.
+    :param eval_every: episodes between measurements of it.
+    """
+    from tqdm.auto import tqdm
+
+    shared = {"algo": algo, "policy": policy, "env": env, "env_kwargs": env_kwargs, "reference": reference, **kwargs}
+    shared.update(total_timesteps=total_timesteps, n_episodes=n_episodes, eval_every=eval_every)
+    points, seeds, references = grid_points(grid), seed_list(seeds), {}  # type: ignore[var-annotated]
+    setups = [setup_at(point, shared, references) for point in points]
+    # A point's seeds depend on its own values alone, so that widening a grid leaves the old runs as they were.
+    jobs = [
+        (setup, int(digest([name, seed])[:15], 16) if point else seed)
+        for setup, point, name in zip(setups, points, map(digest, points), strict=True)
+        for seed in seeds
+    ]
+    paths: list[Path] = []
+    if out is not None:
+        Path(out).mkdir(parents=True, exist_ok=True)
+        names = {id(setup): digest([importlib.metadata.version("sb3_fa"), setup])[:32] for setup in setups}
+        paths = [Path(out, f"v{RUN_FORMAT}-{names[id(setup)]}-{seed}.npy") for setup, seed in jobs]
+    tables = {number: np.load(path) for number, path in enumerate(paths) if path.exists()}
+
+    waiting = [joblib.delayed(_numbered)(number, *job) for number, job in enumerate(jobs) if number not in tables]
+    suits_threads = all(setup.suits_threads for setup in setups) and joblib.effective_n_jobs(n_jobs) <= _MOST_THREADS
+    parallel = joblib.Parallel(n_jobs, return_as="generator_unordered", prefer="threads" if suits_threads else None)
+    with tqdm(total=len(jobs), initial=len(tables), unit="run", disable=not progress_bar) as bar:
+        for number, table in parallel(waiting):
+            if paths:
+                with atomic_write(paths[number]) as file:
+                    np.save(file, table)
+            tables[number] = table
+            bar.update()
+    has_errors = any(setup.reference is not None for setup in setups)
+    return _frame(points, seeds, [tables[number] for number in range(len(jobs))], has_errors)
+
+
+def _numbered(number: int, setup: Setup, seed: int) -> tuple[int, np.ndarray]:
+    return number, run(setup, seed)
+
+
+def _frame(points: list[dict[str, Any]], seeds: list[int], tables: list[np.ndarray], has_errors: bool) -> Any:
+    import pandas as pd
+
+    names = dict.fromkeys(name for point in points for name in point)
+    labels = {name: _labels([point.get(name) for point in points]) for name in names}
+    runs = pd.DataFrame(labels, index=range(len(points))).merge(pd.DataFrame({"seed": seeds}), how="cross")
+    frame = runs.loc[runs.index.repeat([len(table) for table in tables])].reset_index(drop=True)
+    frame["episode"] = np.concatenate([np.arange(1, len(table) + 1) for table in tables])
+    frame[list(COLUMNS)] = np.concatenate(tables)
+    types = {"timestep": np.int64, "diverged": bool, **({} if frame["length"].isna().any() else {"length": np.int64})}
+    return frame.astype(types).drop(columns=[] if has_errors else "value_error")
+
+
+def _labels(values: list[Any]) -> list[Any]:
+    """Values that a frame can group by. Different ones that would read the same, as lambdas do, are numbered."""
+
+    def label(value: Any) -> Any:
+        if value is None or isinstance(value, str | numbers.Real | np.bool_):
+            return value
+        is_data = isinstance(value, dict | list | tuple | np.ndarray) or type(value).__repr__ is not object.__repr__
+        return getattr(value, "__name__", None) or (str(value) if is_data else type(value).__name__)
+
+    labels, digests = [label(value) for value in values], [digest(value) for value in values]
+    distinct = list(dict.fromkeys(digests))
+    if len(set(labels)) == len(distinct):
+        return labels
+    return [f"{text} #{distinct.index(name) + 1}" for text, name in zip(labels, digests, strict=True)]

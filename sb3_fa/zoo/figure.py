@@ -1,0 +1,44 @@
+"""Draw figures of Sutton & Barto, 2nd ed., and print what each one measured."""
+
+import argparse
+import inspect
+import time
+from pathlib import Path
+
+from sb3_fa.errors import check_names, require_extra
+from sb3_fa.figures import FIGURES
+from sb3_fa.files import atomic_write
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("names", nargs="+", metavar="NAME", help=f"all, or some of: {', '.join(FIGURES)}")
+    parser.add_argument("--out", type=Path, default=Path("figures"), help="the folder (default: %(default)s)")
+    parser.add_argument("--code", action="store_true", help="print a script that draws it, to read and change")
+
+
+def run(args: argparse.Namespace) -> None:
+    check_names("figure", args.names, [*FIGURES, "9.2", "all"])
+    wanted = [name for name in FIGURES if {"all", name, name.partition("-")[0]} & set(args.names)]
+    if args.code:
+        return print("\n".join(_script(name) for name in wanted))
+    require_extra("plots", "matplotlib")
+    from matplotlib.figure import Figure
+
+    for name in wanted:
+        start, figure = time.perf_counter(), Figure(figsize=(7, 4.4), layout="constrained")
+        measured = FIGURES[name](figure)
+        figure.suptitle(f"Figure {name.replace('-', ', ')}: {inspect.getdoc(FIGURES[name]).splitlines()[0]}", size=10)  # type: ignore[union-attr]
+        with atomic_write(args.out / f"{name}.png") as file:
+            figure.savefig(file, format="png", dpi=100)
+        print(f"{args.out / name}.png ({time.perf_counter() - start:.1f} s)")
+        print("".join(f"  {label}: {value:.4g}\n" for label, value in measured.items()), end="", flush=True)
+
+
+def _script(name: str) -> str:
+    """The figure's module without the other figures, and a call."""
+    source = inspect.getsource(inspect.getmodule(FIGURES[name]))  # type: ignore[arg-type]
+    for other in FIGURES.keys() - {name}:
+        source = source.replace(f"\n\n{inspect.getsource(FIGURES[other])}", "")
+    return (
+        f"{source}\n\nfrom matplotlib import pyplot\n\nprint({FIGURES[name].__name__}(pyplot.figure()))\npyplot.show()"
+    )
