@@ -37,6 +37,7 @@ def cost_to_go(model: Any, dimensions: tuple[int, int] = (0, 1), *, at: Any = No
     costs = -model.value(observations).reshape(x.shape)
     if ax.name == "3d":
         ax.plot_surface(x, y, costs, cmap="viridis")
+        ax.locator_params(nbins=4)
         ax.set_zlabel("Cost to go")
     else:
         ax.figure.colorbar(ax.pcolormesh(x, y, costs, cmap="viridis"), ax=ax, label="Cost to go")

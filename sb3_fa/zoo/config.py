@@ -30,7 +30,7 @@ def with_numbers(value: Any) -> Any:
         return {key: with_numbers(item) for key, item in value.items()}
     if isinstance(value, list):
         return [with_numbers(item) for item in value]
-    if isinstance(value, str) and re.fullmatch(_DECIMAL + _EXPONENT, value):
+    if isinstance(value, str) and re.fullmatch(f"{_DECIMAL}{_EXPONENT}?", value):
         return int(float(value)) if float(value).is_integer() else float(value)
     return value
 
@@ -41,7 +41,7 @@ def check_config(config: Any, algorithm: Any, has_n_timesteps: bool) -> None:
         raise ValueError(f"The Zoo takes `{key}` from its flag {_FLAGS[key]}, and not from the config.")
     check_names("config key", config, _ZOO_KEYS | algorithm.argument_names() - _FLAGS.keys())
     for key in ["policy"] if has_n_timesteps else ["policy", "n_timesteps"]:
-        if key not in config:
+        if config.get(key) is None:
             raise ValueError(f"The config needs `{key}`.")
     for key in {"n_timesteps", "n_envs"} & config.keys():
         config[key] = check_count(key, config[key])

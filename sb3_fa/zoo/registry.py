@@ -56,7 +56,12 @@ def _read_hyperparameters(stock: Any, manager: Any) -> tuple[dict[str, Any], dic
     # With no --conf-file, the manager looks among the Zoo's own files.
     if path.parts[-2:] == ("hyperparams", f"{manager.algo}.yml") and path.is_absolute() and not path.exists():
         manager.config = str(CONFIG_FOLDER / path.name)
-    config, saved = stock(manager)
+    try:
+        config, saved = stock(manager)
+    except AttributeError as error:
+        if error.name != "keys":
+            raise
+        raise ValueError(f"{manager.config} must map env ids to settings, but it or an entry is empty.") from error
     config = with_numbers(config)
     check_config(config, ALGORITHMS[manager.algo], has_n_timesteps=manager.n_timesteps > 0)
     manager.sb3_fa_atari = atari.wrapper_settings(config) if manager._is_atari else None

@@ -202,7 +202,14 @@ def test_a_bad_study_is_refused_before_any_run(changes, message, monkeypatch):
         poles(**changes)
 
 
-SWEEP = "algo: sarsa\npolicy: TilePolicy\nenv: CartPole-v1\ntotal_timesteps: 3e3\nseeds: 3\ngrid:\n  learning_rate: [1e-1, 0.5]\n"
+SWEEP = """algo: sarsa
+policy: TilePolicy
+env: CartPole-v1
+total_timesteps: 3e3
+seeds: 3
+grid:
+  learning_rate: [1e-1, 0.5]
+"""
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

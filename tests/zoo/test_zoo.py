@@ -113,7 +113,7 @@ def test_register_serves_a_users_own_script(run):
 
 
 def test_exponents_in_yaml_are_numbers(run):
-    model, _ = with_config(run, "learning_rate: 1e-3\n  gamma: 9e-1\n  policy_kwargs: {hash_size: 1e3}")
+    model, _ = with_config(run, "learning_rate: 1e-3\n  gamma: '0.9'\n  policy_kwargs: {hash_size: 1e3}")
     assert (model.lr_schedule(1), model.gamma, model.policy.n_features, model.num_timesteps) == (1e-3, 0.9, 1000, 1000)
 
 
@@ -194,3 +194,9 @@ def test_atari_trains_natively_and_plays_on_the_ordinary_env(env_id, preset, run
         run(f"enjoy {common} -f logs -n 1100 --no-render")
         # With the frame skip doubled, a game would take a quarter of the steps.
         assert capsys.readouterr().out.count("Atari Episode Score") == 1
+
+
+def test_an_empty_config_file_says_so(run, tmp_path):
+    (tmp_path / "empty.yml").touch()
+    with pytest.raises(ValueError, match="is empty"):
+        run("train --algo sarsa --env MountainCar-v0 --conf-file empty.yml")
