@@ -106,3 +106,8 @@ def test_a_figures_code_runs_by_itself(capsys):
     exec(capsys.readouterr().out, names := {})
     assert "off_policy_td" not in names
     assert "1.93" in capsys.readouterr().out
+
+
+def test_a_parameter_that_is_not_always_a_number_is_drawn_by_name(frame):
+    ax = plots.parameter_study(frame.assign(rate=frame.rate.map({1: 0.5, 2: "lin_0.5"})), "rate")
+    assert list(ax.lines[0].get_xdata()) == ["0.5", "lin_0.5"]

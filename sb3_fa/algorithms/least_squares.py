@@ -144,14 +144,14 @@ class Evaluator(LeastSquares):
         self._sums = Equations.zeros(self.policy)
         self._summed_with = self._summing_settings()
 
-    def _summing_settings(self) -> list[Any]:
-        return list(self._recipe()[1:5])
+    def _summing_settings(self) -> str:
+        return repr([*self._recipe()[1:5], self._target.fingerprint()])
 
     def _sums_to_extend(self) -> Equations:
         if self._sums.n_steps and self._summed_with != self._summing_settings():
             raise ValueError(
-                "The experience so far was summed with another `gamma`, `n_steps`, `trace_decay` or `objective`. "
-                "Use `fit(data, reset=True)`, or a new model."
+                "The experience so far was summed with another `gamma`, `n_steps`, `trace_decay` or `objective`, or "
+                "the target policy has changed since. Use `fit(data, reset=True)`, or a new model."
             )
         self._summed_with = self._summing_settings()
         return self._sums
@@ -160,7 +160,7 @@ class Evaluator(LeastSquares):
         recipe = self._recipe()
         n_ready = [recipe.n_ready(steps) for steps in streams]
         terms = (terms for steps, n in zip(streams, n_ready, strict=True) if n for terms in recipe.terms(steps, n))
-        return self._sums_to_extend().with_terms(terms), n_ready
+        return self._sums_to_extend().with_terms(terms) if any(n_ready) else self._sums, n_ready
 
     def _absorb(self, streams: list[Steps]) -> list[int]:
         self._sums, n_used = self._with_streams(streams)
@@ -186,12 +186,12 @@ class Evaluator(LeastSquares):
         return [*super()._excluded_save_params(), "_summed_with"]
 
     def _get_state(self) -> dict[str, np.ndarray]:
-        sums = {**self._sums.snapshot(), "settings": np.array([float(setting) for setting in self._summed_with])}
+        sums = {**self._sums.snapshot(), "settings": np.array(self._summed_with)}
         return {**super()._get_state(), **prefixed("sums/", sums)}
 
     def _set_state(self, state: dict[str, np.ndarray]) -> None:
         super()._set_state(state)
-        self._sums, self._summed_with = Equations.restored(under("sums/", state)), state["sums/settings"].tolist()
+        self._sums, self._summed_with = Equations.restored(under("sums/", state)), state["sums/settings"].item()
 
 
 class LSTD(Evaluator, PredictionAlgorithm):

@@ -66,6 +66,14 @@ def start_value_interval(
     level, n_resamples = check_number("level", level, 0, 1), check_count("n_resamples", n_resamples, low=2)
     data, policy = model._transitions(data), model.policy
     is_start = data.episode_starts
+    ends = np.concatenate([steps.ends for steps in model._blocks(data)])
+    gaps = np.flatnonzero((ends & ~data.terminations & ~data.truncations)[:-1] & ~is_start[1:])
+    # A replay buffer has a few, from the resets between runs.
+    if len(gaps) > 0.05 * is_start.sum():
+        raise ValueError(
+            f"The data jump after {len(gaps):,} rows, first after row {gaps[0]}, so their start states are unknown. "
+            "Keep them in time order, and mark the ends of episodes in `truncations`."
+        )
     if is_start.sum() < _LEAST_EPISODES:
         raise ValueError(f"An interval needs {_LEAST_EPISODES} or more episodes, but the data begin {is_start.sum()}.")
     model._learn_ranges_from(model._blocks(data))
@@ -82,7 +90,7 @@ def start_value_interval(
     sensitivity, _ = solve(equations.a, np.ravel(gradients.mean(axis=0)), model.ridge, transpose=True)
     terms = (terms for block in stream_terms(model._recipe(), model._blocks(data)) for terms in block)
     effects = np.concatenate([(z @ sensitivity) * (r - d @ weights) for z, d, r in terms])
-    firsts = np.flatnonzero(is_start | np.concatenate([[True], (data.terminations | data.truncations)[:-1]]))
+    firsts = np.flatnonzero(is_start | np.append(True, ends[:-1]))
     influences = np.add.reduceat(effects, firsts)
     influences[is_start[firsts]] += (start_values - estimate) / len(start_values)
 

@@ -1,5 +1,6 @@
 """Value error, against exact values or the returns of rollouts."""
 
+import math
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -71,15 +72,33 @@ def rollout_values(
     """The states that a policy visits, each with the return that followed. The arguments are those of `collect`.
 
     A return is a noisy value, so an error against these includes the returns' own spread, which no model removes.
+    Values know no step limit, so an env given by id is run on beyond its own.
     """
+    gamma, limit = check_number("gamma", gamma, 0, 1), None
+    if isinstance(env, str):
+        with gym.make(env) as made:
+            limit = getattr(made.spec, "max_episode_steps", None)
+        env = env if limit is None else gym.make(env, max_episode_steps=extended_limit(limit, gamma))
     data = collect(policy, env, n_steps, seed, deterministic=deterministic)
     layout = Layout(data.observation_space)  # type: ignore[arg-type]
     steps = Steps.joined(read_steps(data, layout, data.action_space, len(data)))
-    targets = steps.targets(check_number("gamma", gamma, 0, 1), WHOLE_EPISODE)
+    targets = steps.targets(gamma, WHOLE_EPISODE)
+    lengths = np.diff(np.flatnonzero(steps.ends), prepend=-1)
+    ages = np.arange(steps.size) - np.repeat(lengths.cumsum() - lengths, lengths)
     is_whole = targets.discounts <= _MOST_CUT_OFF
-    if not is_whole.any():
+    # Keeping just the whole returns would favour the episodes that end early. So a step of the episode counts only if
+    # hardly any return from there ran into the step limit, which the longest episodes show.
+    is_lost = ~is_whole & np.repeat(lengths == lengths.max(), lengths)
+    is_fair = np.bincount(ages, is_lost) <= np.maximum(_MOST_CUT_OFF * np.bincount(ages), 1)
+    is_kept = is_whole & is_fair[ages] & (ages < (limit or steps.size))
+    if not is_kept.any():
         raise ValueError(
-            f"No episode terminated, or ran long enough for gamma={gamma}, in {n_steps} steps. "
+            f"Too few episodes terminated, or ran long enough for gamma={gamma}, in {n_steps} steps. "
             "Raise `n_steps` or the env's step limit."
         )
-    return ReferenceValues(layout.unflatten(steps.observations[is_whole]), targets.returns[is_whole])
+    return ReferenceValues(layout.unflatten(steps.observations[is_kept]), targets.returns[is_kept])
+
+
+def extended_limit(step_limit: int, gamma: float) -> int:
+    """A step limit that leaves the returns from within the given one nearly whole."""
+    return step_limit + math.ceil(math.log(_MOST_CUT_OFF, min(max(gamma, 0.01), 0.9995)))

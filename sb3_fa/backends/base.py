@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
+from stable_baselines3.common.utils import update_learning_rate
 from torch import nn
 
 from sb3_fa.jit import jit_helper
@@ -12,6 +13,28 @@ from sb3_fa.jit import jit_helper
 
 class Backend(ABC):
     """Observations come in batches, as a VecEnv or a replay buffer gives them. Values are (batch, n_actions)."""
+
+    def __init__(self, policy: Any, target: Any) -> None:
+        self._policy, self._modules = policy, list(dict.fromkeys([*policy.modules(), *target.modules()]))
+        self._has_hooks = has_hooks(self._modules)
+        #: What must stay as it is: a dict, a key in it, and the object found there.
+        self._watched: list[tuple[dict, Any, Any]] = []
+        for module in self._modules:
+            self._watch(module._modules)
+            self._watch(module._parameters)
+
+    def _watch(self, entries: dict) -> None:
+        self._watched += [(entries, key, value) for key, value in entries.items()]
+
+    def is_current(self, policy: Any) -> bool:
+        """Whether a model's policy is still the one that this back end found, with the same parts."""
+        for entries, key, value in self._watched:
+            if entries.get(key) is not value:
+                return False
+        return policy is self._policy and has_hooks(self._modules) == self._has_hooks
+
+    def set_learning_rate(self, learning_rate: float) -> None:
+        update_learning_rate(self._policy.optimizer, learning_rate)
 
     @abstractmethod
     def values(self, observations: Any) -> np.ndarray:
@@ -25,16 +48,12 @@ class Backend(ABC):
         """The online values, for the next `descend`."""
 
     @abstractmethod
-    def descend(self, slopes: np.ndarray, learning_rate: float, max_norm: float) -> None:
+    def descend(self, slopes: np.ndarray, max_norm: float) -> None:
         """Take an optimiser step, given the loss's derivative by each of the latest estimates."""
 
     def updating(self, batch_size: int) -> contextlib.AbstractContextManager:
         """The context for a series of updates."""
         return contextlib.nullcontext()
-
-    def is_current(self) -> bool:
-        """Whether the policy is still as this back end found it."""
-        return True
 
 
 @jit_helper

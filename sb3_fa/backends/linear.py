@@ -10,7 +10,11 @@ from sb3_fa.policies.linear import FeaturePolicy
 
 class LinearBackend(Backend):
     def __init__(self, online: FeaturePolicy, target: FeaturePolicy) -> None:
+        super().__init__(online, target)
         self._online, self._target = online, target
+
+    def set_learning_rate(self, learning_rate: float) -> None:
+        self._learning_rate = learning_rate
 
     def values(self, observations: Any) -> np.ndarray:
         return self._online.evaluate(self._online.layout.rows_of(observations))
@@ -22,7 +26,7 @@ class LinearBackend(Backend):
         self._rows = self._online.layout.rows_of(observations)
         return self._online.evaluate(self._rows)
 
-    def descend(self, slopes: np.ndarray, learning_rate: float, max_norm: float) -> None:
+    def descend(self, slopes: np.ndarray, max_norm: float) -> None:
         policy = self._online
         gradients = policy.gradients(self._rows, slopes)
         if policy.is_sparse:
@@ -30,5 +34,5 @@ class LinearBackend(Backend):
             gradient = np.bincount(places, gradients.data)
         else:
             touched, gradient = np.arange(gradients.shape[1]), gradients.sum(axis=0)
-        step_size = learning_rate * clipping_factor(float(np.linalg.norm(gradient)), max_norm)
+        step_size = self._learning_rate * clipping_factor(float(np.linalg.norm(gradient)), max_norm)
         policy.flat_weights[touched] -= step_size * policy.step_scales[touched % policy.n_features] * gradient

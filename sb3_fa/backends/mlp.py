@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import threading
 from typing import Any
 
 import numpy as np
@@ -45,8 +46,8 @@ class _Pass:
 
 class MlpBackend(Backend):
     def __init__(self, policy: Any, online: Any, target: Any) -> None:
-        self._policy, self._network = policy, online
-        self._modules = [*online.modules(), *target.modules()]
+        super().__init__(policy, target)
+        self._network, self._lock = online, threading.Lock()
         self._tensors = [*online.parameters(), *target.parameters()]
         self._acting, self._learning, self._target = _Pass(online), _Pass(online), _Pass(target)
         space = online.observation_space
@@ -73,10 +74,10 @@ class MlpBackend(Backend):
     def _fingerprint(self) -> tuple[Any, ...]:
         optimizer = self._policy.optimizer
         places = [(tensor.data_ptr(), tensor.requires_grad) for tensor in self._tensors]
-        return id(optimizer), id(optimizer.state), places, has_hooks(self._modules)
+        return id(optimizer), id(optimizer.state), places
 
-    def is_current(self) -> bool:
-        return self._fingerprint() == self._found
+    def is_current(self, policy: Any) -> bool:
+        return super().is_current(policy) and self._fingerprint() == self._found
 
     def _values(self, network: _Pass, observations: Any) -> np.ndarray:
         if not self._is_raw:
@@ -84,7 +85,8 @@ class MlpBackend(Backend):
         return network(observations).copy() if self._mixing is None else network(observations) @ self._mixing
 
     def values(self, observations: Any) -> np.ndarray:
-        return self._values(self._acting, observations)
+        with self._lock:  # a server may predict from several threads
+            return self._values(self._acting, observations)
 
     def target_values(self, observations: Any) -> np.ndarray:
         return self._values(self._target, observations)
@@ -107,18 +109,20 @@ class MlpBackend(Backend):
                 state[name] = state.get(name, th.zeros_like(parameter)).reshape(parameter.shape).float().contiguous()
             tensors = parameter.detach(), parameter.grad, state["exp_avg"], state["exp_avg_sq"]
             moments.append(tuple(tensor.numpy().ravel() for tensor in tensors))
+            self._watch(state)
+        self._watch(states)
         self._counts = [states[parameter]["step"].numpy() for parameter in parameters]
         weights, self._settings = self._learning.weights, np.zeros(6, np.float32)
         self._parts = weights, gradients[::2], gradients[1::2], tuple(moments), self._settings
         self._descend = specialise(mlp_kernels.descend, weights[0], weights[0], weights, *self._parts, allocates=True)
 
-    def descend(self, slopes: np.ndarray, learning_rate: float, max_norm: float) -> None:
+    def descend(self, slopes: np.ndarray, max_norm: float) -> None:
         if self._descend is None:
             self._bind_optimizer()
         inputs, outputs = self._learning.inputs, self._learning.outputs
         slopes = np.ascontiguousarray(slopes if self._mixing is None else slopes @ self._mixing.T, np.float32)
         group, count = self._policy.optimizer.param_groups[0], float(self._counts[0]) + 1
-        group["lr"], (first, second) = learning_rate, group["betas"]
+        learning_rate, (first, second) = float(group["lr"]), group["betas"]
         corrected = learning_rate / (1 - first**count), 1 - first, 1 - second, (1 - second**count) ** -0.5
         self._settings[:] = max_norm, *corrected, group["eps"]
         self._descend(slopes.reshape(outputs[-1].shape), inputs, outputs, *self._parts)

@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 import torch as th
-from stable_baselines3.common.utils import update_learning_rate
 
-from sb3_fa.backends.base import Backend, clipping_factor, has_hooks
+from sb3_fa.backends.base import Backend, clipping_factor
 from sb3_fa.backends.convolutions import ImageNetwork
 from sb3_fa.data.transitions import map_parts
 from sb3_fa.policies.network import MlpPolicy
@@ -16,15 +15,14 @@ from sb3_fa.policies.network import MlpPolicy
 
 class TorchBackend(Backend):
     def __init__(self, policy: Any, online: Any, target: Any) -> None:
-        self._policy, self._device = policy, policy.device
+        super().__init__(policy, target)
+        self._device = policy.device
         self._online, self._target = self._caller(online), self._caller(target)
-        self._modules = [*online.modules(), *target.modules()]
-        self._has_hooks = has_hooks(self._modules)
         # Switching modes takes as long as a small forward pass, and these layers have but one.
         self._has_modes = not isinstance(self._online, ImageNetwork)
 
-    def is_current(self) -> bool:
-        return self._policy.device == self._device and has_hooks(self._modules) == self._has_hooks
+    def is_current(self, policy: Any) -> bool:
+        return super().is_current(policy) and policy.device == self._device
 
     def _caller(self, network: Any) -> Callable[[Any], th.Tensor]:
         if isinstance(network, MlpPolicy):
@@ -52,7 +50,7 @@ class TorchBackend(Backend):
             self._estimates = self._online(observations)
         return self._estimates.detach().cpu().numpy()
 
-    def descend(self, slopes: np.ndarray, learning_rate: float, max_norm: float) -> None:
+    def descend(self, slopes: np.ndarray, max_norm: float) -> None:
         optimizer = self._policy.optimizer
         optimizer.zero_grad()
         self._estimates.backward(th.as_tensor(slopes).to(self._estimates))
@@ -64,7 +62,6 @@ class TorchBackend(Backend):
             factor = clipping_factor(math.sqrt(sum(float(g.ravel() @ g.ravel()) for g in gradients)), max_norm)
             for gradient in gradients if factor < 1 else ():
                 gradient.mul_(factor)
-        update_learning_rate(optimizer, learning_rate)
         # The flag is set for the step alone, so that a checkpoint is the same as SB3's.
         can_fuse = type(optimizer) is th.optim.Adam and self._device.type == "cpu"
         groups = [g for g in optimizer.param_groups if can_fuse and g["fused"] is None and g["foreach"] is None]

@@ -46,6 +46,8 @@ def parameter_study(frame: Any, x: str, y: str = "reward", *, level: float = 0.9
     parameters = _parameters(frame, y)
     check_names("parameter", [x], parameters)
     ax = axes(ax)
+    if frame[x].dtype.kind not in "iuf" or frame[x].isna().any():
+        frame = frame.assign(**{x: [str(value) if value == value else "None" for value in frame[x]]})
     for label, curve in _groups(frame, [name for name in parameters if name != x]):
         runs = curve.groupby([x, "seed"], dropna=False).agg(mean=(y, "mean"), diverged=("diverged", "any"))
         points = dict(list(runs["mean"].mask(runs["diverged"]).groupby(level=0, dropna=False)))

@@ -28,30 +28,30 @@ def with_dueling_head(network: Any) -> Any:
     return network
 
 
-class _DuelingHead:
+class DuelingHead:
     def make_q_net(self) -> Any:
         return with_dueling_head(super().make_q_net())  # type: ignore[misc]
 
 
-class DuelingMlpPolicy(_DuelingHead, stock.DQNPolicy):
+class DuelingMlpPolicy(DuelingHead, stock.DQNPolicy):
     """SB3's `MlpPolicy` with a dueling head."""
 
 
-class DuelingCnnPolicy(_DuelingHead, stock.CnnPolicy):
+class DuelingCnnPolicy(DuelingHead, stock.CnnPolicy):
     """SB3's `CnnPolicy` with a dueling head."""
 
 
-class DuelingMultiInputPolicy(_DuelingHead, stock.MultiInputPolicy):
+class DuelingMultiInputPolicy(DuelingHead, stock.MultiInputPolicy):
     """SB3's `MultiInputPolicy` with a dueling head."""
 
 
 @functools.cache
 def dueling_policy(policy_class: type) -> type:
     """The subclass of a DQN policy that has a dueling head."""
-    if issubclass(policy_class, _DuelingHead):
+    if issubclass(policy_class, DuelingHead):
         return policy_class
     known = {cls.__bases__[1]: cls for cls in (DuelingMlpPolicy, DuelingCnnPolicy, DuelingMultiInputPolicy)}
-    return known.get(policy_class) or type(f"Dueling{policy_class.__name__}", (_DuelingHead, policy_class), {})
+    return known.get(policy_class) or type(f"Dueling{policy_class.__name__}", (DuelingHead, policy_class), {})
 
 
 class Cnn2013(BaseFeaturesExtractor):

@@ -1,6 +1,8 @@
 """The forms that a policy to be evaluated can take, behind one interface."""
 
 import functools
+import hashlib
+import inspect
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -61,6 +63,10 @@ class FixedPolicy(ABC):
     @abstractmethod
     def portable(self) -> Any:
         """What a checkpoint keeps, for `fixed_policy` to take back."""
+
+    def fingerprint(self) -> str:
+        """Text that changes with the policy, and survives a checkpoint."""
+        return hashlib.sha256(repr(self.portable()).encode()).hexdigest()
 
     def compiled_odds(self) -> Any:
         """Its probabilities for compiled code, if that is possible."""
@@ -179,6 +185,12 @@ class _Function(FixedPolicy):
     def portable(self) -> Any:
         return self._function
 
+    def fingerprint(self) -> str:
+        # What a function captures may change harmlessly, as a generator does, so only its own text counts.
+        code = getattr(self._function, "__code__", None)
+        text = code and (code.co_names, [constant for constant in code.co_consts if not inspect.iscode(constant)])
+        return repr([getattr(self._function, "__name__", type(self._function).__name__), text])
+
 
 def observation_normalizer(source: Any) -> Any:
     """The `VecNormalize` that rescales the observations of a model or an `Agent`, or None."""
@@ -255,6 +267,10 @@ class _Agent(FixedPolicy):
             vars(self.normalizer).update(class_attributes={}, returns=None)
         rest = {"exploration_rate": self._exploration_rate, "normalizer": self.normalizer}
         return {"class": type(self._policy), "arguments": arguments, "weights": weights, **rest}
+
+    def fingerprint(self) -> str:
+        weights = hashlib.sha256(b"".join(array.tobytes() for array in pack_policy(self._policy)[1].values()))
+        return repr([weights.hexdigest(), "greedy" if self._deterministic else self._exploration_rate])
 
     def compiled_odds(self) -> LinearOdds | None:
         policy = self._policy

@@ -1,6 +1,7 @@
 """SB3's replay buffer, with n-step returns, next actions, masks and priorities for any observation space."""
 
 import math
+import operator
 from typing import Any, ClassVar
 
 import numpy as np
@@ -198,11 +199,16 @@ class ArrayReplayBuffer(NStepReplayBuffer):
         """A buffer with the steps in one of SB3's."""
         spaces_ = stock.observation_space, stock.action_space
         buffer = cls(stock.buffer_size * stock.n_envs, *spaces_, stock.device, stock.n_envs)
-        buffer.pos = stock.pos if stock.full else 0
-        for time in (buffer.pos + np.arange(stock.size())) % stock.buffer_size:
-            seen = (map_parts(lambda a, t=time: a[t], field) for field in (stock.observations, stock.next_observations))
+        # One that saves memory has overwritten its oldest observation with the newest next one.
+        shift = int(stock.optimize_memory_usage)
+        times = (np.arange(stock.size()) + stock.pos * stock.full)[shift * stock.full :] % stock.buffer_size
+        buffer.pos = stock.pos if len(times) == stock.buffer_size else 0
+        later = stock.observations if shift else stock.next_observations
+        for time in times:
+            first = map_parts(operator.itemgetter(time), stock.observations)
+            second = map_parts(operator.itemgetter((time + shift) % stock.buffer_size), later)
             infos = [{"TimeLimit.truncated": timeout} for timeout in stock.timeouts[time]]
-            buffer.add(*seen, stock.actions[time], stock.rewards[time], stock.dones[time], infos)  # type: ignore[call-arg]
+            buffer.add(first, second, stock.actions[time], stock.rewards[time], stock.dones[time], infos)
         buffer.handle_timeout_termination = stock.handle_timeout_termination
         return buffer
 

@@ -27,7 +27,7 @@ class Compressor:
 
 
 class FrameArray:
-    """Stands in for an array of images with the shape (times, envs, *image). Indices apply to the first two axes.
+    """Stands in for an array of images with the shape (times, envs, *image).
 
     A frame is one channel. It lives for as long as an entry refers to it, so nothing is overwritten too early.
     """
@@ -47,6 +47,9 @@ class FrameArray:
             self.frames[time, env] = self.compressor.compress(env, stack)
 
     def __getitem__(self, index: Any) -> np.ndarray:
+        if isinstance(index, tuple) and len(index) > 2:
+            images = self[index[:2]]
+            return images[(*[slice(None)] * (images.ndim - len(self.shape) + 2), *index[2:])]
         chosen = self.frames[index]
         frames, blank = chosen.ravel().tolist(), bytes(math.prod(self._stack[1:]) * self.dtype.itemsize)
         raw = bytearray().join([lz4.block.decompress(frame) if frame else blank for frame in frames])

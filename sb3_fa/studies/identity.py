@@ -7,10 +7,12 @@ import numbers
 import sys
 import types
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch as th
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 
@@ -24,6 +26,7 @@ _INCIDENTAL = {
     "_np_random_seed",
     "_rng",
     "rngs",
+    "_seeds",
     "_advance",
     "_writer",
     "_abc_impl",
@@ -71,8 +74,11 @@ def _described_parts(value: Any, describe: Any) -> Any:
         return describe([value.func, value.args, value.keywords])
     if inspect.ismethod(value):
         return describe([value.__func__, value.__self__])
+    if isinstance(value, EnvSpec) and isinstance(value.entry_point, str):
+        return describe([vars(value), load_env_creator(value.entry_point)])
     if inspect.ismodule(value):
-        return value.__name__
+        source = None if _is_installed(value.__name__) else vars(value).get("__file__")
+        return describe([value.__name__, source and Path(source).read_bytes()])
     if inspect.isclass(value) or inspect.isroutine(value):
         return _described_code(value, describe)
     if isinstance(value, property | staticmethod | classmethod):
@@ -86,12 +92,7 @@ def _described_parts(value: Any, describe: Any) -> Any:
 def _described_code(value: Any, describe: Any) -> Any:
     """A library's class or function is its name. A user's own is also its code, and what that refers to."""
     name = f"{value.__module__}.{value.__qualname__}"
-    source = getattr(inspect.getmodule(value), "__file__", None) or ""
-    is_installed = "-packages" in source or str(value.__module__).partition(".")[0] in (
-        "sb3_fa",
-        *sys.stdlib_module_names,
-    )
-    is_installed &= value.__module__ != "__main__"
+    is_installed = _is_installed(str(value.__module__))
     if inspect.isclass(value) and not is_installed:
         members = {
             key: item for key, item in vars(value).items() if not key.startswith("__") or inspect.isfunction(item)
@@ -104,6 +105,13 @@ def _described_code(value: Any, describe: Any) -> Any:
         return describe([name, captured])
     used = {key: value.__globals__[key] for key in _names_in(value.__code__) if key in value.__globals__}
     return describe([value.__code__, captured, used])
+
+
+def _is_installed(module: str) -> bool:
+    """Whether it is a library's, and not a file that the user edits."""
+    source = getattr(sys.modules.get(module), "__file__", None) or ""
+    is_known = module.partition(".")[0] in ("sb3_fa", *sys.stdlib_module_names)
+    return module != "__main__" and (is_known or "-packages" in source)
 
 
 def _names_in(code: types.CodeType) -> set[str]:

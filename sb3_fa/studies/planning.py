@@ -6,6 +6,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from stable_baselines3 import A2C, DDPG, DQN, PPO, SAC, TD3
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv
 
@@ -21,6 +22,8 @@ from sb3_fa.envs.vec_env import OWN_WRAPPERS, CompiledVecEnv
 from sb3_fa.errors import check_count, check_names, require_extra
 from sb3_fa.studies.identity import digest
 from sb3_fa.studies.runs import Setup
+
+_BY_NAME = {"a2c": A2C, "ddpg": DDPG, "dqn": DQN, "ppo": PPO, "sac": SAC, "td3": TD3, **ALGORITHMS}
 
 
 def seed_list(seeds: Any) -> list[int]:
@@ -57,7 +60,7 @@ def setup_at(point: dict[str, Any], shared: dict[str, Any], references: dict[str
         raise ValueError("Each run has its own seed. Give `seeds`.")
     algo, policy, env = (settings.pop(name) for name in ("algo", "policy", "env"))
     if isinstance(algo, str):
-        check_names("algorithm", [algo], ALGORITHMS)
+        check_names("algorithm", [algo], _BY_NAME)
     env_kwargs, reference = settings.pop("env_kwargs") or {}, settings.pop("reference")
     if env_kwargs and not (isinstance(env, str) or callable(env)):
         raise ValueError("`env_kwargs` need an id, or a function that makes the env.")
@@ -65,7 +68,7 @@ def setup_at(point: dict[str, Any], shared: dict[str, Any], references: dict[str
     counts: Any = [None if value is None else check_count(name, value) for name, value in lengths]
     if counts[0] is None and counts[1] is None:
         raise ValueError("Give `total_timesteps` or `n_episodes`.")
-    setup = Setup(ALGORITHMS.get(algo, algo), policy, _portable(env), env_kwargs, settings, *counts)
+    setup = Setup(_BY_NAME.get(algo, algo), policy, _portable(env), env_kwargs, settings, *counts)
 
     model = setup.new_model(0)
     task = _plain_task(model.env)

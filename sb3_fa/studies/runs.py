@@ -3,11 +3,15 @@
 import collections
 import contextlib
 import copy
+import io
 import math
+import pickle
+import random
 import threading
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import cloudpickle
 import gymnasium as gym
 import numpy as np
 import threadpoolctl
@@ -16,7 +20,7 @@ from gymnasium.envs.registration import EnvSpec
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.vec_env import VecEnv, VecMonitor, is_vecenv_wrapped
+from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecMonitor, is_vecenv_wrapped
 
 from sb3_fa.algorithms.online import OnlineAlgorithm
 from sb3_fa.algorithms.pacing import EPISODES_UNTIL_DUE, NEVER, STEPS_UNTIL_DUE
@@ -55,13 +59,14 @@ class Setup(NamedTuple):
 
     def _given_env(self) -> Any:
         env: Any = self.env(**self.env_kwargs) if callable(self.env) else copy.deepcopy(self.env)
-        if isinstance(env, VecEnv) and not (is_vecenv_wrapped(env, VecMonitor) or env.env_is_wrapped(Monitor)[0]):
-            return VecMonitor(env)
-        return env
+        return _monitored(env) if isinstance(env, VecEnv) else env
 
     def new_model(self, seed: int) -> Any:
         # SB3's own algorithms change their dicts, and seed NumPy's global generator, which takes 32 bits.
         kwargs = {name: copy.copy(value) if isinstance(value, dict) else value for name, value in self.kwargs.items()}
+        for number, name in enumerate(("target_policy", "behavior_policy")):
+            if callable(kwargs.get(name)) and not isinstance(kwargs[name], th.nn.Module):
+                kwargs[name] = _reseeded(kwargs[name], np.random.SeedSequence([seed, number + 1]))
         seed = seed if issubclass(self.algo, OnlineAlgorithm) else seed % 2**32
         model = self.algo(self.policy, self.new_env(), seed=seed, **kwargs)
         if not (model.verbose or model.tensorboard_log):
@@ -69,9 +74,32 @@ class Setup(NamedTuple):
         return model
 
 
+def _monitored(env: VecEnv) -> VecEnv:
+    """With episode statistics from beneath any wrapper that rescales rewards."""
+    if is_vecenv_wrapped(env, VecMonitor) or env.env_is_wrapped(Monitor)[0]:
+        return env
+    if isinstance(env, VecEnvWrapper):
+        env.venv = _monitored(env.venv)
+        return env
+    return VecMonitor(env)
+
+
+def _reseeded(function: Any, seeds: np.random.SeedSequence) -> Any:
+    """A copy of a user's function, in which each NumPy generator that it carries along has a new stream."""
+
+    class Pickler(cloudpickle.Pickler):
+        def reducer_override(self, value: Any) -> Any:
+            if isinstance(value, np.random.Generator):
+                return np.random.default_rng, (seeds.spawn(1)[0],)
+            return super().reducer_override(value)
+
+    Pickler(file := io.BytesIO()).dump(function)
+    return pickle.loads(file.getvalue())
+
+
 def run(setup: Setup, seed: int) -> np.ndarray:
     """A row of `COLUMNS` per episode, and one with no reward if the run diverged or finished no episode."""
-    with contextlib.nullcontext() if setup.suits_threads else _alone():
+    with contextlib.nullcontext() if setup.suits_threads else _alone(seed):
         model = setup.new_model(seed)
         is_chunked = isinstance(model, OnlineAlgorithm) and model.n_envs == 1
         recorder = (_ChunkRecorder if is_chunked else _Recorder)(setup)
@@ -80,23 +108,35 @@ def run(setup: Setup, seed: int) -> np.ndarray:
         has_diverged = False
         try:
             model.learn(setup.total_timesteps or NEVER, recorder)
-        except DivergenceError:
-            has_diverged = True
+        except ValueError as error:
+            # The second is how torch reports a stock policy's NaN.
+            has_diverged = isinstance(error, DivergenceError) or "to satisfy the constraint" in str(error)
+            if not has_diverged:
+                raise
         finally:
             model.env.close()
+        if not isinstance(model, OnlineAlgorithm):
+            has_diverged |= not all(parameter.isfinite().all() for parameter in model.policy.parameters())
         return recorder.table(has_diverged)
 
 
 @contextlib.contextmanager
-def _alone() -> Iterator[None]:
-    """One run at a time in this process, on one core, since sums round differently with more threads."""
+def _alone(seed: int) -> Iterator[None]:
+    """One run at a time in this process, with the global generators to itself.
+
+    It gets one core, since sums round differently with more threads.
+    """
     with _global_state, threadpoolctl.threadpool_limits(1):
-        n_threads = th.get_num_threads()
+        n_threads, python_state, numpy_state = th.get_num_threads(), random.getstate(), np.random.get_state()
         th.set_num_threads(1)
+        random.seed(seed)
+        np.random.seed(seed % 2**32)
         try:
             yield
         finally:
             th.set_num_threads(n_threads)
+            random.setstate(python_state)
+            np.random.set_state(numpy_state)
 
 
 class _Recorder(BaseCallback):

@@ -47,7 +47,7 @@ def run_many(
     where true values are known, and `diverged`. A run that diverged, or finished no episode, ends with a row that has
     no reward.
 
-    :param algo: an SB3 algorithm's class, or one of ours by its Zoo name. It gets `kwargs`.
+    :param algo: an SB3 algorithm's class, or the Zoo's name for one of SB3's or ours. It gets `kwargs`.
     :param env: an id, a function that makes an env, or an env to copy.
     :param n_episodes: the length of a run, by which schedules then advance. With both, the first limit ends it.
     :param seeds: a count, or a list.

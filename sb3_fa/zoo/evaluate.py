@@ -53,10 +53,10 @@ def run(args: argparse.Namespace) -> None:
         raise ValueError(f"{args.data} carries no spaces. Name the task with --env.")
     data.observation_space, data.action_space = spaces.observation_space, spaces.action_space
 
-    policy, policy_kwargs = (args.policy, None) if args.policy else _default_features(spaces.observation_space)
-    policy_kwargs = args.policy_kwargs or policy_kwargs
-    if not isinstance(policy_kwargs, dict | None):
-        raise ValueError(f'--policy-kwargs takes a mapping, such as {{"n_tilings": 16}}, not {policy_kwargs!r}.')
+    policy, policy_kwargs = (args.policy, {}) if args.policy else _default_features(spaces.observation_space)
+    if not isinstance(args.policy_kwargs, dict | None):
+        raise ValueError(f'--policy-kwargs takes a mapping, such as {{"n_tilings": 16}}, not {args.policy_kwargs!r}.')
+    policy_kwargs.update(args.policy_kwargs or {})
     settings = {"gamma": gamma, "ridge": args.ridge, "policy_kwargs": policy_kwargs}
     model: Any
     if agent and args.data:

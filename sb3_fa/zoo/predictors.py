@@ -4,12 +4,14 @@ import math
 import os
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 from rl_zoo3.callbacks import TrialEvalCallback
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_fa.algorithms.pacing import STEPS_UNTIL_DUE
 from sb3_fa.analysis import ReferenceValues, rollout_values, true_values
+from sb3_fa.analysis.errors import extended_limit
 from sb3_fa.callbacks import ValueErrorCallback
 from sb3_fa.envs.tabular import TransitionTable
 
@@ -49,7 +51,15 @@ def _reference(manager: Any, model: Any, env: VecEnv) -> ReferenceValues:
     task = env.get_attr("unwrapped", 0)[0]
     if TransitionTable.of(task) is not None and not (manager.env_wrapper or manager.vec_env_wrapper):
         return true_values(task, behavior_policy=model.behavior_policy, **policy)
-    return rollout_values(env, seed=0, **policy)
+    kwargs = manager.eval_env_kwargs
+    limit = kwargs.get("max_episode_steps", gym.spec(manager.env_name.gym_id).max_episode_steps) or -1
+    manager.eval_env_kwargs = (
+        {**kwargs, "max_episode_steps": extended_limit(limit, model.gamma)} if limit > 0 else kwargs
+    )
+    try:
+        return rollout_values(manager.create_envs(1, eval_env=True), seed=0, **policy)
+    finally:
+        manager.eval_env_kwargs = kwargs
 
 
 def trial_callback(eval_env: VecEnv, trial: Any, **kwargs: Any) -> Any:

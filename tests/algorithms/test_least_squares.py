@@ -5,7 +5,17 @@ from gymnasium import spaces
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 
-from sb3_fa import LSPI, LSTD, LSTDQ, DivergenceError, TDPrediction, Transitions, collect, make_compiled_vec_env
+from sb3_fa import (
+    LSPI,
+    LSTD,
+    LSTDQ,
+    DivergenceError,
+    QLearning,
+    TDPrediction,
+    Transitions,
+    collect,
+    make_compiled_vec_env,
+)
 from sb3_fa.algorithms import offline
 from sb3_fa.solvers import equations
 from tests.helpers import EveryStep, Noise, Recorder, Script, lake_q_values
@@ -195,3 +205,15 @@ def test_values_that_cannot_be_finite_are_an_error():
 def test_bad_settings_are_refused(policy, options, message):
     with pytest.raises(ValueError, match=message):
         LSTD(policy, "CartPole-v1", **options)
+
+
+def test_sums_for_different_targets_are_not_mixed(tmp_path):
+    data, agent = collect(None, "FrozenLake-v1", 100, seed=0), QLearning("LinearPolicy", "FrozenLake-v1", seed=0)
+    model = LSTDQ("LinearPolicy", target_policy=agent).fit(data)
+    model.save(tmp_path / "model")
+    assert LSTDQ.load(tmp_path / "model").fit(data).equations().n_steps == 200
+    agent.policy.weights[0, 1] = 1
+    for changed in (model, LSTDQ.load(tmp_path / "model", target_policy=[1, 0, 0, 0])):
+        with pytest.raises(ValueError, match="target policy has changed"):
+            changed.fit(data)
+        assert changed.fit(data, reset=True).equations().n_steps == 100

@@ -87,3 +87,17 @@ def test_the_callback_keeps_the_best_model(algorithm, tmp_path):
     algorithm("LinearPolicy", BOYAN, 0.5, gamma=1, seed=0).learn(10_000, callback)
     assert callback.timesteps == list(range(500, 10_001, 500))
     assert value_error(algorithm.load(tmp_path / "best_model"), exact) == min(callback.errors) < callback.errors[0]
+
+
+def test_a_step_limit_does_not_bias_rollouts():
+    states, returns, _ = rollout_values("Taxi", gamma=0.99, n_steps=60_000, seed=0)
+    assert returns.mean() == pytest.approx(true_values("Taxi", gamma=0.99).values[states].mean(), rel=0.05)
+    with pytest.raises(ValueError, match="step limit"):
+        rollout_values(gym.make("Taxi"), gamma=0.99, seed=0)
+
+
+def test_data_with_unmarked_ends_get_no_interval():
+    data = collect(None, "MountainCar-v0", 4000, seed=0)
+    unmarked = Transitions(data.observations, data.actions, data.rewards, data.next_observations, *np.zeros((2, 4000)))
+    with pytest.raises(ValueError, match="first after row 199"):
+        start_value_interval(LSTD("TilePolicy", "MountainCar-v0"), unmarked)

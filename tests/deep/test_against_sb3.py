@@ -12,7 +12,7 @@ from stable_baselines3.common.envs import BitFlippingEnv
 from stable_baselines3.common.logger import KVWriter, Logger
 from stable_baselines3.common.torch_layers import FlattenExtractor
 
-from sb3_fa import DQN, Cnn2013, DeepSarsa, Sarsa
+from sb3_fa import DQN, Cnn2013, DeepSarsa, FrameReplayBuffer, Sarsa
 from sb3_fa.backends import convolutions
 from tests.helpers import Noise, Sprites
 
@@ -184,3 +184,49 @@ def test_a_subclasss_own_predict_chooses_the_actions():
             return np.full(len(observation), 2), None
 
     assert (Stubborn("MlpPolicy", Noise(), learning_starts=0).learn(20).replay_buffer.actions[:20] == 2).all()
+
+
+def test_a_replaced_policy_or_a_cleared_optimiser_counts_at_once():
+    model, other = (DQN("MlpPolicy", Noise(), seed=seed).learn(120) for seed in range(2))
+    model.policy.optimizer.state.clear()
+    model.train(1)
+    assert [float(state["step"]) for state in model.policy.optimizer.state.values()] == [1] * 6
+    model.policy.load_state_dict(other.policy.state_dict(), assign=True)
+    assert model.q_values([0, 1]) == pytest.approx(other.q_values([0, 1]))
+    model.policy = (third := DQN("MlpPolicy", Noise())).policy
+    assert np.array_equal(model.q_values([0, 1]), third.q_values([0, 1]))
+
+
+def test_users_own_sampling_and_learning_rates_are_used():
+    class Rewarding(FrameReplayBuffer):
+        def _get_samples(self, *args, **kwargs):
+            return super()._get_samples(*args, **kwargs)._replace(rewards=th.full((32, 1), 1000.0))
+
+    class Frozen(DQN):
+        def _update_learning_rate(self, optimizer):
+            optimizer.param_groups[0]["lr"] = 0.0
+
+    model = Frozen("MlpPolicy", Noise(), replay_buffer_class=Rewarding)
+    before = model.q_net.parameters_to_vector()
+    assert np.array_equal(model.learn(120).q_net.parameters_to_vector(), before)
+    assert model.logger.name_to_value["train/loss"] > 900
+    with pytest.raises(ValueError, match="default replay buffer"):
+        DeepSarsa("MlpPolicy", Noise(), replay_buffer_class=Rewarding).learn(10)
+
+
+def test_a_stock_checkpoints_n_steps_can_be_changed(tmp_path):
+    sb3.DQN("MlpPolicy", Noise(), n_steps=3).save(tmp_path / "stock")
+    for changes in ({}, {"n_steps": 1}):
+        model = DQN.load(tmp_path / "stock", Noise(), **changes).learn(60)
+        assert np.min(model._draw(50, 0)[0].discounts) == pytest.approx(0.99 ** changes.get("n_steps", 3))
+
+
+def test_a_stock_buffer_that_saves_memory_is_taken_over(tmp_path):
+    saving = {"optimize_memory_usage": True, "replay_buffer_kwargs": {"handle_timeout_termination": False}}
+    stock = sb3.DQN("CnnPolicy", Sprites(), buffer_size=30, **saving).learn(44)
+    stock.save_replay_buffer(tmp_path / "buffer")
+    model = DQN("CnnPolicy", Sprites(), buffer_size=30)
+    model.load_replay_buffer(tmp_path / "buffer")
+    images = np.roll(stock.replay_buffer.observations, -15, axis=0)
+    assert np.array_equal(model.replay_buffer.observations[:29, 0, 1], images[:29, 0, 1])
+    assert np.array_equal(model.replay_buffer.next_observations[:29], images[1:])

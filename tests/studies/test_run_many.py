@@ -233,3 +233,29 @@ def test_a_bad_sweep_file_names_its_fault(text, message, tmp_path, capsys):
     with pytest.raises(SystemExit):
         main(["sweep", str(tmp_path / "study.yml")])
     assert message in capsys.readouterr().err
+
+
+def test_a_digest_follows_the_code_of_a_registered_env(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    spec, digests = gym.envs.registration.EnvSpec("Mine-v0", "my_env:Mine"), []
+    for reward in (1, -50):
+        (tmp_path / "my_env.py").write_text(f"class Mine:\n    def step(self):\n        return {reward}\n")
+        monkeypatch.delitem(sys.modules, "my_env", raising=False)
+        digests.append((digest(spec), digest(sys.modules["my_env"])))
+    assert set(digests[0]).isdisjoint(digests[1])
+
+
+@pytest.mark.parametrize("rng", [np.random.default_rng(0), np.random])
+def test_a_users_random_policy_has_its_own_stream_in_each_run(rng):
+    def lengths(seeds):
+        frame = run_many(
+            TDPrediction, "TilePolicy", POLE, 300, seeds=seeds, n_jobs=1, target_policy=lambda _: rng.choice(2)
+        )
+        return frame.query("seed == 1").length.tolist()
+
+    assert lengths([0, 1]) == lengths([1])
+
+
+def test_a_stock_algorithms_nan_counts_as_divergence():
+    frame = run_many("a2c", "MlpPolicy", "Pendulum-v1", 400, seeds=1, n_jobs=1, grid={"learning_rate": [100, 1e-3]})
+    assert frame.groupby("learning_rate").diverged.all().tolist() == [False, True]

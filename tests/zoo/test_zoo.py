@@ -200,3 +200,8 @@ def test_an_empty_config_file_says_so(run, tmp_path):
     (tmp_path / "empty.yml").touch()
     with pytest.raises(ValueError, match="is empty"):
         run("train --algo sarsa --env MountainCar-v0 --conf-file empty.yml")
+
+
+def test_a_predictor_is_judged_on_a_task_that_it_never_finishes(run):
+    run("train --algo lstd --env MountainCar-v0 -n 20000 --eval-freq 20000")
+    assert np.load("logs/lstd/MountainCar-v0_1/evaluations.npz")["results"][0, 0] > -5

@@ -60,8 +60,10 @@ class Acting(Networks):
 
     def _sample_action(self, learning_starts: int, action_noise: Any = None, n_envs: int = 1) -> tuple[Any, Any]:
         is_random = self.num_timesteps < learning_starts or self._is_warming_up
-        if self._has_own_predict and not is_random and self._masks is None:
-            return super()._sample_action(learning_starts, action_noise, n_envs)
+        if self._has_own_predict and not is_random:
+            masks = {} if self._masks is None else {"action_masks": self._allowed[NOW]}
+            actions = self.predict(self._last_obs, deterministic=False, **masks)[0]
+            return actions, actions
         epsilon = 1.0 if is_random else self.exploration_rate
         if not isinstance(self.replay_buffer, ArrayReplayBuffer):
             # Such a buffer draws from the global generator. Exploring from it too makes the whole run SB3's own.
@@ -163,8 +165,8 @@ class Acting(Networks):
 
     def _on_step(self) -> None:
         super()._on_step()
-        if self.exploration_steps is not None:
-            share = min(self.num_timesteps / max(self.exploration_steps, 1), 1.0)
+        if self.exploration_steps is not None or self.exploration_fraction == 0:
+            share = min(self.num_timesteps / (self.exploration_steps or 1), 1.0)
             self.exploration_rate = (1 - share) * self.exploration_initial_eps + share * self.exploration_final_eps
             self.logger.record("rollout/exploration_rate", self.exploration_rate)
 

@@ -108,10 +108,12 @@ class DQN(Memory, Acting):
         return (argument_names(cls) | argument_names(DQN)) - {"_init_setup_model"}
 
     def _check_arguments(self) -> None:
-        least = {"buffer_size": 1, "batch_size": 1, "n_steps": 1, "target_update_interval": 1, "learning_starts": 0}
-        least.update(gradient_steps=-1, **({} if self.exploration_steps is None else {"exploration_steps": 0}))
+        least = {"buffer_size": 1, "batch_size": 1, "n_steps": 1, "gradient_steps": -1}
+        least.update({} if self.exploration_steps is None else {"exploration_steps": 0})
         for name, low in least.items():
             setattr(self, name, check_count(name, getattr(self, name), low))
+        check_number("target_update_interval", self.target_update_interval, 1)
+        check_number("learning_starts", self.learning_starts, 0)
         for name in ("gamma", "tau", "exploration_initial_eps", "exploration_final_eps"):
             setattr(self, name, check_number(name, getattr(self, name), 0, 1))
         for name in ("exploration_fraction", "priority_exponent"):
@@ -134,8 +136,7 @@ class DQN(Memory, Acting):
         self._check_arguments()
         self._choose_policy_class()
         super()._setup_model()
-        if self.exploration_fraction == 0 and self.exploration_steps is None:
-            self.exploration_steps = 0
+        # SB3 would divide by a fraction of 0.
         self.exploration_schedule.end_fraction = self.exploration_fraction or 1.0  # type: ignore[attr-defined]
 
     def set_random_seed(self, seed: int | None = None) -> None:
@@ -151,7 +152,9 @@ class DQN(Memory, Acting):
         self._convert_train_freq()
         self._allocate_buffer()
         self._check_buffer()
-        started = super()._setup_learn(check_count("total_timesteps", total_timesteps, low=0), *args, **kwargs)
+        if total_timesteps != math.inf:
+            total_timesteps = math.ceil(check_number("total_timesteps", total_timesteps, 0))
+        started = super()._setup_learn(total_timesteps, *args, **kwargs)
         self._start_acting(self.env)
         self._has_checked_room = False
         return started
@@ -183,23 +186,24 @@ class DQN(Memory, Acting):
             self.replay_buffer.check_room(self._total_timesteps - self.num_timesteps)
             self._has_checked_room = True
         progress, backend, total = self._current_progress_remaining, self._backend, 0.0
-        learning_rate = checked_step_size(self.lr_schedule, progress)
-        beta = (
-            check_number("importance_exponent", FloatSchedule(self.importance_exponent)(progress), 0)
-            if self.prioritized
-            else 0.0
-        )
+        if self._is_linear or type(self)._update_learning_rate is StockDQN._update_learning_rate:
+            backend.set_learning_rate(learning_rate := checked_step_size(self.lr_schedule, progress))
+            self.logger.record("train/learning_rate", learning_rate)
+        else:
+            self._update_learning_rate(self.policy.optimizer)
+        beta = 0.0
+        if self.prioritized:
+            beta = check_number("importance_exponent", FloatSchedule(self.importance_exponent)(max(progress, 0)), 0)
         with backend.updating(batch_size):
             for _ in range(gradient_steps):
                 self._interrupts.hold()
-                total += self._update(backend, batch_size, learning_rate, beta)
+                total += self._update(backend, batch_size, beta)
                 self._n_updates += 1
                 self._interrupts.release()
-        self.logger.record("train/learning_rate", learning_rate)
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
         self.logger.record("train/loss", total / max(gradient_steps, 1))
 
-    def _update(self, backend: Any, batch_size: int, learning_rate: float, importance_exponent: float) -> float:
+    def _update(self, backend: Any, batch_size: int, importance_exponent: float) -> float:
         batch, rows, weights = self._draw(batch_size, importance_exponent)
         next_q = backend.target_values(batch.next_observations)
         chooser_q = backend.values(batch.next_observations) if self.double else next_q
@@ -211,10 +215,10 @@ class DQN(Memory, Acting):
         # Far enough below the range of float32 that the gradient's square is finite too.
         if not loss < 1e15:
             raise DivergenceError(
-                f"The values diverged at timestep {self.num_timesteps}. Lower `learning_rate` (now {learning_rate:g}) "
-                "or `gamma`, raise `target_update_interval`, or scale the rewards and observations."
+                f"The values diverged at timestep {self.num_timesteps}. Lower `learning_rate` or `gamma`, "
+                "raise `target_update_interval`, or scale the rewards and observations."
             )
-        backend.descend(slopes, learning_rate, self.max_grad_norm)
+        backend.descend(slopes, self.max_grad_norm)
         if weights is not None:
             self.replay_buffer.priorities.assign(rows, (np.abs(errors) + _LEAST_PRIORITY) ** self.priority_exponent)
         return loss
@@ -265,10 +269,13 @@ def _for_stock_checkpoint(path: Any, saved: dict[str, Any]) -> dict[str, Any]:
     """Check that it is DQN's. It names the buffer that SB3 chose, in whose place we choose our own."""
     if "exploration_final_eps" not in saved or "qrdqn" in saved["policy_class"].get("__module__", ""):
         raise ValueError(f"{path} was saved by another algorithm, and not by DQN.")
-    chosen = json_to_data(json.dumps({"class": saved.get("replay_buffer_class")}))["class"]
-    if chosen not in STOCK_BUFFERS or saved.get("optimize_memory_usage"):
+    buffer = json_to_data(json.dumps({key: saved.get(key) for key in ("replay_buffer_class", "replay_buffer_kwargs")}))
+    if buffer["replay_buffer_class"] not in STOCK_BUFFERS:
         return {}
-    return {"replay_buffer_class": None}
+    kwargs = dict(buffer["replay_buffer_kwargs"] or {})
+    kwargs.pop("gamma", None)
+    n_steps = kwargs.pop("n_steps", 1)
+    return {"replay_buffer_class": None, "replay_buffer_kwargs": kwargs, "n_steps": n_steps}
 
 
 class DeepSarsa(DQN):

@@ -69,8 +69,15 @@ class Memory(StockDQN):
         super().set_env(*args, **kwargs)
         self._allocate_buffer()
 
+    @property
+    def _draws_itself(self) -> bool:
+        """Whether the buffer is ours, with no user's way of sampling."""
+        cls = type(self.replay_buffer)
+        is_ours = issubclass(cls, ArrayReplayBuffer)
+        return is_ours and (cls.sample, cls._get_samples) == (ReplayBuffer.sample, ArrayReplayBuffer._get_samples)
+
     def _check_buffer(self) -> None:
-        if isinstance(self.replay_buffer, ArrayReplayBuffer):
+        if self._draws_itself:
             return
         is_masked = self.env is not None and self.env.has_attr("action_masks")
         needs = {"`prioritized`": self.prioritized, "DeepSarsa": self.needs_next_actions, "An action mask": is_masked}
@@ -83,7 +90,7 @@ class Memory(StockDQN):
     def _draw(self, batch_size: int, importance_exponent: float) -> tuple[Batch, Any, np.ndarray | None]:
         """A batch with its rows and its importance weights, where it has any."""
         buffer, normalizer = self.replay_buffer, self._vec_normalize_env
-        if type(buffer).sample is not ReplayBuffer.sample or not isinstance(buffer, ArrayReplayBuffer):
+        if not self._draws_itself:
             return self._sampled_as_in_sb3(batch_size), None, None
         if buffer.size() == 0:
             raise ValueError("The replay buffer is empty.")
@@ -135,5 +142,7 @@ class Memory(StockDQN):
                 f"{path} is for {buffer.n_envs} env(s) with {buffer.observation_space} and {buffer.action_space}, "
                 f"but the model has {self.n_envs} with {self.observation_space} and {self.action_space}."
             )
-        if cls is not None and type(buffer) in STOCK_BUFFERS and not buffer.optimize_memory_usage:
-            self.replay_buffer = cls.copied(buffer)
+        if cls is not None and type(buffer) in STOCK_BUFFERS:
+            self.replay_buffer = buffer = cls.copied(buffer)
+        if isinstance(buffer, ArrayReplayBuffer):
+            buffer.n_steps, buffer.gamma = self.replay_buffer_kwargs.get("n_steps", self.n_steps), self.gamma

@@ -16,7 +16,7 @@ from sb3_fa.data.transitions import map_parts, parts_of
 from sb3_fa.errors import check_names
 from sb3_fa.policies import POLICY_ALIASES, ValuePolicy
 from sb3_fa.policies.base import choose_actions
-from sb3_fa.policies.deep import Cnn2013Policy, dueling_policy
+from sb3_fa.policies.deep import Cnn2013Policy, DuelingHead, dueling_policy
 from sb3_fa.policies.linear import FeaturePolicy
 
 _ROWS_PER_PASS, _IMAGES_PER_PASS = 4096, 64
@@ -41,6 +41,8 @@ class Networks(StockDQN):
         return self.policy_aliases[policy_name]
 
     def _choose_policy_class(self) -> None:
+        if not self.dueling and (issubclass(self.policy_class, DuelingHead) or self.policy_kwargs.get("dueling")):
+            raise ValueError("This policy has a dueling head, so it needs `dueling=True`.")
         stock_names = {cls: name for name, cls in StockDQN.policy_aliases.items()}
         if self.policy_class in stock_names and not _suit_sb3(self.observation_space, self.action_space):
             self.policy_class = POLICY_ALIASES[stock_names[self.policy_class]]
@@ -75,7 +77,9 @@ class Networks(StockDQN):
 
     @property
     def _backend(self) -> Backend:
-        if self._cached_backend is None or not self._cached_backend.is_current():
+        if self._cached_backend is None or not self._cached_backend.is_current(self.policy):
+            if self.q_net is not (self.policy if isinstance(self.policy, ValuePolicy) else self.policy.q_net):
+                self._create_aliases()
             self._cached_backend = make_backend(self.policy, self.q_net, self.q_net_target)
         return self._cached_backend
 
@@ -87,8 +91,9 @@ class Networks(StockDQN):
         shape = self.observation_space.shape
         if isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], dict):
             return self.policy.predict(observation)  # raises SB3's own advice
-        if isinstance(observation, np.ndarray) and shape and shape in (observation.shape, observation.shape[1:]):
-            batch, is_batch = observation.reshape(-1, *shape), observation.shape != shape
+        is_plain = isinstance(observation, np.ndarray) and type(self.policy).obs_to_tensor is BasePolicy.obs_to_tensor
+        if is_plain and shape and shape in (observation.shape, observation.shape[1:]):
+            batch, is_batch = np.ascontiguousarray(observation).reshape(-1, *shape), observation.shape != shape
         else:
             tensors, is_batch = self.policy.obs_to_tensor(observation)
             batch = map_parts(lambda tensor: tensor.cpu().numpy(), tensors)
@@ -116,8 +121,8 @@ class Networks(StockDQN):
         policy = type(self.policy)
         if issubclass(policy, ValuePolicy):
             return True
-        methods = policy.predict, policy._predict, type(self.q_net)._predict
-        return methods == (BasePolicy.predict, DQNPolicy._predict, QNetwork._predict)
+        methods = policy.predict, policy.obs_to_tensor, policy._predict, type(self.policy.q_net)._predict
+        return methods == (BasePolicy.predict, BasePolicy.obs_to_tensor, DQNPolicy._predict, QNetwork._predict)
 
     def predict(
         self,
