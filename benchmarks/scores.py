@@ -24,6 +24,7 @@ from sb3_fa import Sarsa, load_agent
 from sb3_fa.zoo.cli import main
 from sb3_fa.zoo.registry import ALGORITHMS, CONFIG_FOLDER
 
+WORDS = sys.argv[1:]  # the Zoo's scripts replace `sys.argv`
 # The configs were tuned on seeds from 100 up.
 SEEDS = range(5)
 # A game of chance needs more than 100 episodes to show a difference.
@@ -43,7 +44,7 @@ def untuned(env_id: str, seed: int, n_steps: int = 500_000) -> Any:
 
 
 def report(name: str, env_id: str, train: Callable[..., Any], env_kwargs: dict[str, Any]) -> None:
-    if sys.argv[1:] and not any(word in f"{name} {env_id}" for word in sys.argv[1:]):
+    if WORDS and not any(word in f"{name} {env_id}" for word in WORDS):
         return
     train(0, n_steps=10)  # compiles
     scores, seconds = [], []
