@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from stable_baselines3.common.base_class import maybe_make_env
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.type_aliases import GymEnv, RolloutReturn, TrainFreq, TrainFrequencyUnit
 from stable_baselines3.common.utils import should_collect_more_steps
@@ -32,7 +33,7 @@ class Acting(Networks):
 
     @staticmethod
     def _wrap_env(env: GymEnv | str, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
-        return as_vec_env(built_if_atari(env), verbose, monitor_wrapper)
+        return as_vec_env(maybe_make_env(built_if_atari(env), verbose), verbose, monitor_wrapper)
 
     def _start_acting(self, env: VecEnv) -> None:
         self._cached_backend = self._masks = None
