@@ -109,14 +109,15 @@ class OnlineAlgorithm(ValueAlgorithm):
             callback.on_rollout_start()
             if self._last_obs is None or self.env is not run.stepper.env:
                 self._change_env()
-            next_change = self._read_schedules()
+            self._read_schedules()
             n_steps = n_episodes = 1
             if not pacer.needs_every_step:
+                next_change = NEVER if run.stepper.reads_schedules else self._next_change
                 stop = min(self._total_timesteps, next_change, log_timer.next_timestep)
                 n_steps = -((self.num_timesteps - stop) // self.n_envs)
                 n_steps = min(n_steps, budget, pacer.steps_until_due(), run.steps_allowed())
                 n_episodes = min(pacer.episodes_until_due(), log_timer.next_episode - self._episode_num)
-                n_episodes = min(n_episodes, 1) if self._planned_episodes and next_change < NEVER else n_episodes
+                n_episodes = min(n_episodes, 1) if self._planned_episodes and self._next_change < NEVER else n_episodes
                 n_steps = n_steps if n_episodes > 0 else 1
             timesteps, episodes, started_at = self.num_timesteps, self._episode_num, time.perf_counter()
 
@@ -147,15 +148,15 @@ class OnlineAlgorithm(ValueAlgorithm):
             self._last_obs = self.env.reset()  # type: ignore[union-attr, assignment]
         self._start_run(resumes)
 
-    def _read_schedules(self) -> int:
-        """Give the learner its step size and ε. Returns the timestep at which they may next change."""
+    def _read_schedules(self) -> None:
+        """Give the learner its step size and ε, and note the timestep at which they may next change."""
         start, end = grid_cell(self.num_timesteps)
         planned = self._planned_episodes
         share_done = self._episode_num / planned if planned else start / max(self._total_timesteps, 1)
         step_size = checked_step_size(self.lr_schedule, 1 - share_done)
         epsilon, is_settled = self._exploration_at(start, share_done)
         self._run.set_rates(step_size, epsilon)
-        return NEVER if is_settled and constant_of(self.lr_schedule) is not None else end
+        self._next_change = NEVER if is_settled and constant_of(self.lr_schedule) is not None else end
 
     def dump_logs(self) -> None:
         """Write the usual SB3 figures to the logger."""
@@ -173,7 +174,7 @@ class OnlineAlgorithm(ValueAlgorithm):
         self.logger.dump(step=self.num_timesteps)
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_run"]
+        return [*super()._excluded_save_params(), "_run", "_next_change"]
 
     def _get_state(self) -> dict[str, np.ndarray]:
         return {**super()._get_state(), **self._run.snapshot()}

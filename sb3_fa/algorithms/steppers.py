@@ -22,6 +22,9 @@ from sb3_fa.step import FINAL, NOW, RUNNING, STARTED, TERMINATED, TRUNCATED, Ste
 class Stepper(ABC):
     """Steps a model's env and learner, and keeps the model's counters and episode statistics."""
 
+    #: Whether `run` goes on across the points at which the schedules are read, and reads them itself.
+    reads_schedules = False
+
     def __init__(self, model: Any, learner: Learner, step: Step) -> None:
         self.model, self.learner, self.step = model, learner, step
         self.env, self.layout = model.env, model.policy.layout
@@ -74,6 +77,8 @@ def make_stepper(model: Any, learner: Learner, step: Step, roles: Roles) -> Step
 class CompiledStepper(Stepper):
     """The env and the learner run in one compiled loop."""
 
+    reads_schedules = True
+
     def __init__(self, model: Any, learner: Learner, step: Step) -> None:
         super().__init__(model, learner, step)
         self.env.check_is_reset()
@@ -94,10 +99,19 @@ class CompiledStepper(Stepper):
         model, env = self.model, self.env
         if env.simulator is not self._simulator:
             self._bind()
-        n_taken, status = self._simulate(n_steps, min(n_episodes, EPISODES_PER_CALL))
-        model.num_timesteps += n_taken * env.num_envs
-        model._episode_num += int(self._simulator.n_finished[0])
-        episodes = env.collect_episodes(max(model._stats_window_size, env.num_envs))
+        n_episodes, n_finished = min(n_episodes, EPISODES_PER_CALL), self._simulator.n_finished
+        try:
+            while True:
+                until_change = -((model.num_timesteps - model._next_change) // env.num_envs)
+                n_taken, status = self._simulate(min(n_steps, until_change), n_episodes)
+                model.num_timesteps += n_taken * env.num_envs
+                n_steps -= n_taken
+                if status or not n_steps or n_finished[0] >= n_episodes:
+                    break
+                model._read_schedules()
+        finally:
+            model._episode_num += int(n_finished[0])
+            episodes = env.collect_episodes(max(model._stats_window_size, env.num_envs))
         model.ep_info_buffer.extend(episodes)
         self._settle(status)
         new_obs, rewards, dones, infos = env.report(self.step, episodes)

@@ -119,13 +119,32 @@ class ImageNetwork:
             else:
                 weight = weight.permute(0, 2, 3, 1)
             numbers, windows = _distinct_windows(numbers, *sides)
-            patches = _rows(outputs, windows).view(len(windows), -1)
+            patches = _Rows.apply(outputs, windows).view(len(windows), -1)
             outputs = functional.linear(patches, weight.flatten(1), convolution.bias).relu_()
-        return _rows(outputs, numbers).view(n, math.prod(numbers.shape[2:]), -1).transpose(1, 2)
+        return _Rows.apply(outputs, numbers).view(n, math.prod(numbers.shape[2:]), -1).transpose(1, 2)
 
 
-def _rows(matrix: th.Tensor, numbers: np.ndarray) -> th.Tensor:
-    return matrix.index_select(0, th.from_numpy(numbers.ravel().astype(np.int64)))
+@numba.njit(cache=True)
+def _add_rows(totals: np.ndarray, numbers: np.ndarray, rows: np.ndarray) -> None:
+    for i in range(len(numbers)):
+        total, row = totals[numbers[i]], rows[i]
+        for k in range(len(row)):
+            total[k] += row[k]
+
+
+class _Rows(th.autograd.Function):
+    """`index_select`, whose own backward pass takes longer than the convolutions do."""
+
+    @staticmethod
+    def forward(context: Any, matrix: th.Tensor, numbers: np.ndarray) -> th.Tensor:
+        context.numbers, context.shape = numbers.ravel(), matrix.shape
+        return matrix.index_select(0, th.from_numpy(context.numbers))
+
+    @staticmethod
+    def backward(context: Any, gradient: th.Tensor) -> tuple[th.Tensor, None]:
+        totals = gradient.new_zeros(context.shape)
+        _add_rows(totals.numpy(), context.numbers, gradient.contiguous().numpy())
+        return totals, None
 
 
 def _is_plain(convolution: Any) -> bool:
