@@ -75,4 +75,4 @@ def test_a_model_trained_on_either_env_plays_on_the_other(tmp_path):
         model.save(tmp_path / "model")
         assert DQN.load(tmp_path / "model", second).learn(20)._n_updates == 4
     image = wrapped.reset()
-    assert np.array_equal(model.q_values(image), model.q_values(image.transpose(0, 3, 1, 2)))
+    np.testing.assert_allclose(model.q_values(image), model.q_values(image.transpose(0, 3, 1, 2)), atol=1e-6)

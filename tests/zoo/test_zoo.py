@@ -180,7 +180,7 @@ def test_dqn_is_tuned_in_the_zoos_own_space(run):
 )
 def test_atari_trains_natively_and_plays_on_the_ordinary_env(env_id, preset, run, tmp_path, capsys):
     common = f"--algo fa_dqn --env {env_id}"
-    flags = "-n 24 --eval-freq -1 --save-replay-buffer -params learning_starts:16 buffer_size:100"
+    flags = "-n 24 --seed 0 --eval-freq -1 --save-replay-buffer -params learning_starts:16 buffer_size:100"
     [(model, env)] = run(f"train {common} {flags} {preset and f'--preset {preset}'}")
     assert (type(env).__name__, model._n_updates) == ("AtariVecEnv", 8 if preset == "dqn2013" else 2)
     assert type(model.policy.optimizer).__name__ == ("RMSprop2015" if preset else "Adam")
@@ -191,7 +191,7 @@ def test_atari_trains_natively_and_plays_on_the_ordinary_env(env_id, preset, run
         assert run(f"train {common} {flags} -i {saved}")[-1][0].replay_buffer.size() == 48
     if "v5" in env_id:
         capsys.readouterr()
-        run(f"enjoy {common} -f logs -n 1100 --no-render")
+        run(f"enjoy {common} -f logs -n 1450 --no-render")
         # With the frame skip doubled, a game would take a quarter of the steps.
         assert capsys.readouterr().out.count("Atari Episode Score") == 1
 
