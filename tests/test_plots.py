@@ -17,6 +17,7 @@ CAR = "MountainCar-v0"
 
 @pytest.fixture(autouse=True)
 def close_figures():
+    pyplot.close("all")  # other test files leave some open
     yield
     pyplot.close("all")
 
