@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.buffers import ReplayBuffer
 
-from sb3_fa.data.transitions import Transitions, map_parts
+from sb3_fa.data.transitions import Transitions, map_parts, space_parts
 
 
 def as_transitions(data: Any) -> Transitions:
@@ -41,7 +41,7 @@ def _from_replay_buffer(buffer: Any) -> Transitions:
         return by_env.reshape(-1, *(() if space is None else space.shape))
 
     space, action_space = buffer.observation_space, buffer.action_space
-    parts = getattr(space, "spaces", space)
+    parts = space_parts(space)
     observations = map_parts(in_order, buffer.observations, parts)
     if buffer.optimize_memory_usage:
         next_observations = in_order(buffer.observations, space, shift=1)

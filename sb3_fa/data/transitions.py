@@ -27,6 +27,11 @@ def parts_of(field: Any) -> dict[Any, Any]:
     return dict(enumerate(field)) if isinstance(field, tuple) else {None: field}
 
 
+def space_parts(space: Any) -> Any:
+    """A space in the shape of a field: the dict or tuple of its entries, or else itself."""
+    return getattr(space, "spaces", space)
+
+
 def map_parts(function: Callable[..., Any], field: Any, *others: Any) -> Any:
     """Apply a function to each array of a field, along with the matching arrays of other such fields."""
     if isinstance(field, np.ndarray):

@@ -14,7 +14,7 @@ from stable_baselines3.common.type_aliases import DictReplayBufferSamples, Repla
 from stable_baselines3.common.utils import get_device
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_fa.data.transitions import map_parts, parts_of
+from sb3_fa.data.transitions import map_parts, parts_of, space_parts
 from sb3_fa.errors import NotEnoughMemoryError, check_count, check_number
 from sb3_fa.files import check_format
 from sb3_fa.jit import jit_leaf
@@ -75,7 +75,7 @@ class ArrayReplayBuffer(NStepReplayBuffer):
         self.n_envs, self.buffer_size = n_envs, max(check_count("buffer_size", buffer_size) // n_envs, 1)
         self.optimize_memory_usage, self.handle_timeout_termination = False, handle_timeout_termination
         self.n_steps, self.gamma = check_count("n_steps", n_steps), check_number("gamma", gamma, 0, 1)
-        parts = getattr(observation_space, "spaces", observation_space)
+        parts = space_parts(observation_space)
         self.obs_shape, self.action_dim = map_parts(_stored_shape, parts), get_action_dim(action_space)
 
         rows = self.buffer_size, n_envs

@@ -29,7 +29,7 @@ def run(args: argparse.Namespace) -> None:
         if not all(key in part for part in _as_list(study.get("grid") or {})):
             raise ValueError(f"{args.file} needs `{key}`. It has: {', '.join(map(str, study))}.")
         study[key] = None
-    out = study["out"] = Path(args.out or study.get("out") or args.file.with_suffix(""))
+    out = Path(args.out or study.get("out") or args.file.with_suffix(""))
     frame = run_many(**{**study, **({"n_jobs": args.n_jobs} if args.n_jobs else {}), "out": out / "runs"})
     with atomic_write(out / "episodes.csv") as file:
         frame.to_csv(file, index=False)

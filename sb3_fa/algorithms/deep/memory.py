@@ -10,7 +10,7 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.dqn.dqn import DQN as StockDQN
 from stable_baselines3.her import HerReplayBuffer
 
-from sb3_fa.data.transitions import parts_of
+from sb3_fa.data.transitions import parts_of, space_parts
 from sb3_fa.features.layout import Layout
 from sb3_fa.files import atomic_write, with_default_suffix
 from sb3_fa.replay import ArrayReplayBuffer, FrameReplayBuffer
@@ -33,7 +33,7 @@ class Memory(StockDQN):
         """The class to use, or None if it is not one of ours."""
         if self.replay_buffer_class is not None:
             return self.replay_buffer_class if issubclass(self.replay_buffer_class, ArrayReplayBuffer) else None
-        parts = parts_of(getattr(self.observation_space, "spaces", self.observation_space))
+        parts = parts_of(space_parts(self.observation_space))
         if any(map(is_image_space, parts.values())):
             return FrameReplayBuffer
         return None if self.optimize_memory_usage else ArrayReplayBuffer

@@ -12,7 +12,7 @@ from stable_baselines3.dqn.dqn import DQN as StockDQN
 from stable_baselines3.dqn.policies import DQNPolicy, QNetwork
 
 from sb3_fa.backends import Backend, make_backend
-from sb3_fa.data.transitions import map_parts, parts_of
+from sb3_fa.data.transitions import map_parts, parts_of, space_parts
 from sb3_fa.errors import check_names
 from sb3_fa.policies import POLICY_ALIASES, ValuePolicy
 from sb3_fa.policies.base import choose_actions
@@ -156,6 +156,6 @@ def is_finite(batch: Any) -> bool:
 
 def _suit_sb3(observation_space: Any, action_space: Any) -> bool:
     """SB3's networks know no Tuple, and count discrete values from 0 along one axis."""
-    parts = [*parts_of(getattr(observation_space, "spaces", observation_space)).values(), action_space]
+    parts = [*parts_of(space_parts(observation_space)).values(), action_space]
     starts = [np.asarray(getattr(part, "start", 0)) for part in parts]
     return not isinstance(observation_space, spaces.Tuple) and not any(s.any() or s.ndim > 1 for s in starts)
