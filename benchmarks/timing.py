@@ -13,6 +13,8 @@ from stable_baselines3.common.env_util import make_vec_env
 
 #: Does some work, and returns how many units of it.
 Job = Callable[[], float]
+#: Ours, and what it is measured against.
+Jobs = tuple[Job, Job]
 
 
 def rate(job: Job) -> float:
@@ -21,10 +23,21 @@ def rate(job: Job) -> float:
     return units / (time.perf_counter() - start)
 
 
-def compare(name: str, job: Job, reference: Job, reference_name: str, target: float | None = None) -> None:
-    """Print one row: the median rates of three alternating runs, after one run of `job` that compiles it."""
+def median_rates(job: Job, reference: Job) -> tuple[float, float]:
+    """Of three alternating runs, after one run of `job` that compiles it."""
     job()
     ours, theirs = map(statistics.median, zip(*[(rate(job), rate(reference)) for _ in range(3)], strict=True))
+    return ours, theirs
+
+
+def duration(seconds: float) -> str:
+    size, unit = next(pair for pair in [(1, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns")] if seconds >= pair[0])
+    return f"{seconds / size:.{int(seconds < 100 * size)}f} {unit}"
+
+
+def compare(name: str, job: Job, reference: Job, reference_name: str, target: float | None = None) -> None:
+    """Print one row of rates."""
+    ours, theirs = median_rates(job, reference)
     verdict = "" if target is None else f"≥ {target:g}: {'met' if ours / theirs >= target else 'MISSED'}"
     ratio = f"{ours / theirs:,.{0 if ours / theirs >= 20 else 2}f}"
     print(f"| {name} | {ours:,.0f} | {reference_name} | {theirs:,.0f} | {ratio} | {verdict} |", flush=True)
@@ -38,7 +51,8 @@ def stepping(env_id: Any, n_envs: int = 1, n_steps: int = 30_000) -> Job:
     """The baseline: `make_vec_env(env_id)` stepped with random actions and no learner."""
     env = make_vec_env(env_id, n_envs, seed=0)
     env.reset()
-    actions = list(np.random.default_rng(0).integers(env.action_space.n, size=(n_steps // n_envs, n_envs)))
+    env.action_space.seed(0)
+    actions = [np.array([env.action_space.sample() for _ in range(n_envs)]) for _ in range(n_steps // n_envs)]
 
     def job() -> float:
         for action in actions:

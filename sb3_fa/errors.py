@@ -8,6 +8,11 @@ import numbers
 from collections.abc import Collection, Iterable
 from typing import Any
 
+import psutil
+
+# Asking the system takes longer than allocating this much.
+_ALWAYS_AVAILABLE = 2**24
+
 
 class DivergenceError(ValueError):
     """The value estimates are growing without bound. The weights are left finite."""
@@ -32,11 +37,19 @@ def check_number(name: str, value: Any, low: float = -math.inf, high: float = ma
     return float(value)
 
 
-def check_count(name: str, value: Any, low: int = 1) -> int:
-    """`value` as an int, if it is a whole number (1e6 is one) of at least `low`."""
-    if not (isinstance(value, numbers.Real) and float(value).is_integer() and float(value) >= low):
-        raise ValueError(f"`{name}` must be a whole number of at least {low}, not {value!r}.")
+def check_count(name: str, value: Any, low: int = 1, high: float = math.inf) -> int:
+    """`value` as an int, if it is a whole number (1e6 is one) within [low, high]."""
+    if not (isinstance(value, numbers.Real) and float(value).is_integer() and low <= float(value) <= high):
+        limits = f"from {low} to {high:,}" if high < math.inf else f"of at least {low}"
+        raise ValueError(f"`{name}` must be a whole number {limits}, not {value!r}.")
     return int(value)  # type: ignore[call-overload]
+
+
+def check_memory(what: str, n_bytes: float, remedy: str) -> None:
+    if n_bytes > _ALWAYS_AVAILABLE and n_bytes > (available := psutil.virtual_memory().available):
+        raise NotEnoughMemoryError(
+            f"{what} needs {n_bytes:,.0f} bytes of memory, but {available:,} bytes are available. {remedy}"
+        )
 
 
 def check_flag(name: str, value: Any) -> bool:

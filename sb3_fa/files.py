@@ -30,6 +30,10 @@ def atomic_write(destination: Any, default_suffix: str = "") -> Iterator[Any]:
         if path.exists():
             shutil.copymode(path, partial)
         partial.replace(path)
+    except RuntimeError as error:
+        if isinstance(error.__context__, OSError):  # torch hides a full disk behind an error of its own
+            raise error.__context__ from None
+        raise
     finally:
         partial.unlink(missing_ok=True)
 

@@ -3,9 +3,11 @@
 The same source runs in the interpreter when one of its parts is not compilable, such as a torch network.
 """
 
+import contextlib
 import functools
 import hashlib
 import inspect
+import pickle
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -13,7 +15,9 @@ from types import FunctionType
 from typing import Any, TypeVar
 
 import numba
+import numpy as np
 from numba import types
+from numba.core.caching import FunctionCache
 from numba.core.typing.templates import AbstractTemplate, AttributeTemplate
 from numba.extending import infer_getattr, lower_builtin, register_jitable
 
@@ -25,6 +29,7 @@ _PACKAGE = Path(__file__).parent
 _KERNEL = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 _INLINED = {**_KERNEL, "forceinline": True}
 _compiling = threading.RLock()
+_compiled: dict[Any, Any] = {}
 _methods: dict[tuple[type, str], type] = {}
 
 
@@ -79,7 +84,34 @@ def jit_routine(function: Function) -> Function:
 
 def jit_leaf(function: Function) -> Function:
     """Compile a function for both kinds of caller. It must have one signature, and no callee in another file."""
-    return numba.njit(cache=True, **_INLINED)(function)
+    return _with_cache(numba.njit(**_INLINED)(function))
+
+
+def jit_standalone(function: Function) -> Function:
+    """Compile a function for Python callers. It may allocate, and must have no callee in another file."""
+    return _with_cache(numba.njit(function))
+
+
+class _OptionalCache(FunctionCache):
+    """Numba's own fails the run if the disk is full or a file is damaged. With this one, that costs a compilation."""
+
+    _FAULTS = (OSError, EOFError, pickle.UnpicklingError)
+
+    def load_overload(self, *args: Any) -> Any:
+        with contextlib.suppress(*self._FAULTS):
+            return super().load_overload(*args)
+        with contextlib.suppress(OSError):
+            self.flush()
+
+    def save_overload(self, *args: Any) -> None:
+        with contextlib.suppress(*self._FAULTS):
+            super().save_overload(*args)
+
+
+def _with_cache(dispatcher: Any) -> Any:
+    with contextlib.suppress(RuntimeError):  # no folder can be written to
+        dispatcher._cache = _OptionalCache(dispatcher.py_func)
+    return dispatcher
 
 
 class Constant(int):
@@ -92,9 +124,24 @@ def specialise(function: Function, *example_args: Any, allocates: bool = False, 
     :param allocates: let it make arrays, at the price of counting references.
     :param is_long: let other threads run during a call.
     """
-    signature = [types.literal(int(arg)) if isinstance(arg, Constant) else numba.typeof(arg) for arg in example_args]
+    key = function, _kind_of(example_args), allocates, is_long
     with _compiling:
-        return _compile(function, tuple(signature), allocates, is_long)
+        if key not in _compiled:
+            signature = [types.literal(int(a)) if isinstance(a, Constant) else numba.typeof(a) for a in example_args]
+            _compiled[key] = _compile(function, tuple(signature), allocates, is_long)
+        return _compiled[key]
+
+
+def _kind_of(value: Any) -> Any:
+    """All that the value's type depends on. Numba takes as long as 3,000 learning steps to type a learner."""
+    if isinstance(value, np.ndarray):
+        flags = value.flags
+        return value.dtype, value.ndim, flags.c_contiguous, flags.f_contiguous, flags.writeable
+    if isinstance(value, tuple):
+        return type(value), *map(_kind_of, value)
+    if isinstance(value, Constant):
+        return value
+    return type(value) if type(value) in (bool, float) else numba.typeof(value)
 
 
 @functools.cache
@@ -106,8 +153,8 @@ def _compile(function: Any, signature: tuple[Any, ...], allocates: bool, is_long
     key = hashlib.sha256(f"{_source_hash()}{signature}".encode()).hexdigest()[:16]
     renamed = FunctionType(function.__code__, function.__globals__, function.__name__)
     renamed.__qualname__ = f"{function.__name__}_{key}"
-    dispatcher = numba.njit(cache=is_ours, nogil=is_long, **{**_KERNEL, "_nrt": allocates})(renamed)
-    _dispatchers.append(dispatcher)
+    dispatcher = numba.njit(nogil=is_long, **{**_KERNEL, "_nrt": allocates})(renamed)
+    _dispatchers.append(_with_cache(dispatcher) if is_ours else dispatcher)
     # The entry point skips Numba's dispatch on types, which takes longer than a learning step.
     return dispatcher.compile(signature)
 

@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium as gym
 
 from benchmarks.atari import GAMES, env_id
-from benchmarks.timing import figures, megabytes
+from benchmarks.timing import Jobs, figures, megabytes, repeating
 from sb3_fa import Sarsa, make_atari_linear_env
 
 _WARM_STEPS, _TIMED_STEPS = 2000, 3000
@@ -35,14 +35,25 @@ def share_of_emulator(game: str, policy_kwargs: dict[str, Any], n_steps: int = _
 
     new_agent(gym.wrappers.TransformAction(env, note, None), policy_kwargs).learn(_WARM_STEPS + n_steps + 1)
     env.reset(seed=0)
-    ale = env.unwrapped.ale
-    codes, start = ale.getMinimalActionSet(), time.perf_counter()
-    for action in actions[-n_steps:]:
+    start = time.perf_counter()
+    emulate(env.unwrapped.ale, actions[-n_steps:])
+    return (time.perf_counter() - start) / (times[-1] - times[-n_steps - 1])
+
+
+def emulate(ale: Any, actions: list[int]) -> None:
+    codes = ale.getMinimalActionSet()
+    for action in actions:
         for _ in range(5):
             ale.act(codes[action])
         if ale.game_over():
             ale.reset_game()
-    return (time.perf_counter() - start) / (times[-1] - times[-n_steps - 1])
+
+
+def agent_and_emulator(game: str, features: str, n_steps: int = 600) -> Jobs:
+    agent = new_agent(env_id(game), {"features": features}).learn(_WARM_STEPS)
+    ale = make_atari_linear_env(env_id(game), features).unwrapped.ale
+    learning = repeating(lambda: agent.learn(n_steps, reset_num_timesteps=False), 1, n_steps)
+    return learning, repeating(lambda: emulate(ale, [1] * n_steps), 1, n_steps)
 
 
 def print_peak_memory(game: str) -> None:

@@ -5,6 +5,7 @@ import io
 import json
 import os
 import zipfile
+import zlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -38,13 +39,17 @@ def open_checkpoint(
         if isinstance(source, str | os.PathLike):
             file = stack.enter_context(open(with_default_suffix(source, ".zip"), "rb"))
         try:
-            with zipfile.ZipFile(file) as archive:
-                state = {}
-                if not (takes_stock and "data" in archive.namelist() and _HEADER not in archive.namelist()):
-                    _check_header(source, archive, algorithm)
-                    state = dict(np.load(io.BytesIO(archive.read(_STATE))))
-        except zipfile.BadZipFile as error:
+            archive = zipfile.ZipFile(file)
+            # In a file that is cut short, `zipfile` finds one of the archives nested in it.
+            if (entry := archive.testzip()) or "data" not in archive.namelist():
+                raise zipfile.BadZipFile(f"{entry or 'its index'} cannot be read")
+        except (zipfile.BadZipFile, EOFError, OSError, RuntimeError, ValueError, zlib.error) as error:
             raise ValueError(f"{source} is truncated or damaged, or is not a checkpoint: {error}.") from error
+        with archive:
+            state = {}
+            if not takes_stock or _HEADER in archive.namelist():
+                _check_header(source, archive, algorithm)
+                state = dict(np.load(io.BytesIO(archive.read(_STATE))))
         yield file, state
 
 
@@ -71,9 +76,6 @@ def saved_by_us(path: Any) -> tuple[list[str], dict[str, np.ndarray]]:
 
 
 def _check_header(source: Any, archive: zipfile.ZipFile, algorithm: str) -> None:
-    if "data" not in archive.namelist():
-        # In a file that is cut short, `zipfile` finds one of the archives nested in it.
-        raise zipfile.BadZipFile("its index is missing")
     if _HEADER not in archive.namelist():
         raise ValueError(f"{source} was saved by another library's algorithm, such as SB3's, and not by {algorithm}.")
     header = json.loads(archive.read(_HEADER))

@@ -1,5 +1,6 @@
 """Gathering a data set by running a policy."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from sb3_fa.algorithms.run import Method
 from sb3_fa.data import Transitions
 from sb3_fa.data.steps import Steps
 from sb3_fa.data.transitions import map_parts
-from sb3_fa.errors import check_count
+from sb3_fa.errors import check_count, check_memory
 from sb3_fa.rules.learner import SAMPLED
 
 # A model must have features. These are the cheapest, and need no warm-up.
@@ -31,7 +32,10 @@ def collect(policy: Any, env: Any, n_steps: int, seed: int | None = None, *, det
     n_steps = check_count("n_steps", n_steps)
     env = game_as_before(env, getattr(getattr(policy, "policy", policy), "observation_space", None))
     settings = {"target_policy": policy, "target_deterministic": deterministic, "policy_kwargs": _ONE_TILE}
-    return _Collector("TilePolicy", env, seed=seed, **settings).learn(n_steps, log_interval=None).transitions(n_steps)
+    collector = _Collector("TilePolicy", env, seed=seed, **settings)
+    row_bytes = sum(part.space.dtype.itemsize * math.prod(part.space.shape) for part in collector.policy.layout.parts)
+    check_memory(f"Collecting {n_steps:,} steps", n_steps * 2 * (2 * row_bytes + 18), "Lower `n_steps`.")
+    return collector.learn(n_steps, log_interval=None).transitions(n_steps)
 
 
 class _Collector(PredictionAlgorithm):

@@ -168,5 +168,5 @@ class QLearning(ControlAlgorithm):
     def _method(self) -> Method:
         trace = self.trace or self.policy.trace_kinds[0]
         return Method(
-            MAXIMUM, self.gamma, 1, self.trace_decay, trace, 0.0, self.correction, self.correction_learning_rate
+            MAXIMUM, self.gamma, 1, self.trace_decay, trace, None, self.correction, self.correction_learning_rate
         )

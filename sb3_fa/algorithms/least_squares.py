@@ -327,4 +327,4 @@ class LSPI(ActionLeastSquares):
 
     def _set_state(self, state: dict[str, np.ndarray]) -> None:
         super()._set_state(state)
-        self._experience = [Steps(**under(f"experience/{number}/", state)) for number in range(state["n_blocks"])]
+        self._experience = [Steps.restored(under(f"experience/{n}/", state)) for n in range(state["n_blocks"])]

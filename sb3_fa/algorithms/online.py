@@ -16,7 +16,9 @@ from sb3_fa.algorithms.pacing import NEVER, Pacer
 from sb3_fa.algorithms.roles import Roles
 from sb3_fa.algorithms.run import Method, Run
 from sb3_fa.algorithms.schedules import checked_step_size, constant_of, grid_cell
+from sb3_fa.algorithms.wrapping import check_env_fits
 from sb3_fa.errors import check_count
+from sb3_fa.policies.linear import FeaturePolicy
 
 Model = TypeVar("Model", bound="OnlineAlgorithm")
 LogInterval = int | Literal["auto"] | None
@@ -88,12 +90,15 @@ class OnlineAlgorithm(ValueAlgorithm):
         with Interrupts() as interrupts:
             self._run_chunks(callback, _LogTimer(self, log_interval), interrupts)
         self._finish_learning()
+        if isinstance(self.policy, FeaturePolicy) and self.num_timesteps:
+            self.policy.warn_if_warming_up(self.n_envs)
         callback.on_training_end()
         return self
 
     def _start_run(self, resumes: bool) -> None:
         # Until the run has started, a failure must not leave it looking resumable.
         observations, self._last_obs = self._last_obs, None
+        check_env_fits(self)
         self._run.prepare(self._method(), observations, resumes)
         self._read_schedules()
         if not resumes:

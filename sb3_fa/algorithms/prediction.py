@@ -11,11 +11,11 @@ from sb3_fa.algorithms.offline import PredictionAlgorithm
 from sb3_fa.algorithms.options import check_correction, check_lookahead, check_takes_batches, check_trace
 from sb3_fa.algorithms.run import Method
 from sb3_fa.algorithms.schedules import checked_step_size
+from sb3_fa.backends.network_values import NetworkValues
 from sb3_fa.data.steps import Steps, read_field
 from sb3_fa.data.transitions import check_column, check_rows
 from sb3_fa.errors import check_count, divergence
 from sb3_fa.jit import specialise
-from sb3_fa.policies.network import replay_with_network
 from sb3_fa.rng import derived_generator
 from sb3_fa.rules.corrections import CORRECTIONS
 from sb3_fa.rules.learner import SAMPLED
@@ -48,14 +48,12 @@ class GradientPrediction(PredictionAlgorithm):
         steps = Steps.joined(self._blocks(transitions))
         self._learn_ranges_from([steps])
         method, rng = self._method(), derived_generator(self._rng)
-        if method.trace_decay == 1:
-            method = method._replace(n_steps=WHOLE_EPISODE, trace_decay=0.0)
-        fixed = steps.targets(self.gamma, method.n_steps)
+        decay = method.trace_decay
+        fixed = None if decay else steps.targets(self.gamma, method.n_steps)
 
         def targets() -> Targets:
-            # An n drawn with these odds makes the n-step return, on average, the λ-return.
-            decay = method.trace_decay
-            return steps.targets(self.gamma, rng.geometric(1 - decay, steps.size)) if decay else fixed
+            # A return that goes on at each step with the chance λ is, on average, the λ-return.
+            return fixed or steps.targets(self.gamma, WHOLE_EPISODE, cuts=rng.random(steps.size) >= decay)
 
         self._replay(method, steps.observations, steps.next_observations, targets, *sizes, rng)
         return self
@@ -111,7 +109,7 @@ class GradientPrediction(PredictionAlgorithm):
         policy: Any = self.policy
         if not policy.is_linear:
             codes, next_codes = policy.encode(rows), policy.encode(next_rows)
-            return functools.partial(replay_with_network, policy, codes, next_codes, batch_size)
+            return functools.partial(NetworkValues(policy).replay, codes, next_codes, batch_size)
         inputs = [rows, next_rows] if policy.make_inputs is None else map(policy.make_inputs, (rows, next_rows))
         n_kept = batch_size if batch_size * len(policy.code) <= _MOST_KEPT_CODE_NUMBERS else 1
         scratch = np.zeros((n_kept, 2, len(policy.code)), policy.code.dtype), np.zeros((batch_size, 2))
@@ -158,4 +156,4 @@ class TDPrediction(GradientPrediction):
 
     def _method(self) -> Method:
         trace, corrections = self.trace or self.policy.trace_kinds[0], (self.correction, self.correction_learning_rate)
-        return Method(SAMPLED, self.gamma, self.n_steps, self.trace_decay, trace, 0.0, *corrections)
+        return Method(SAMPLED, self.gamma, self.n_steps, self.trace_decay, trace, None, *corrections)

@@ -34,7 +34,7 @@ class RecordingRun(Run):
     def _new_values(self, step: Step) -> tuple[Any, np.ndarray, np.ndarray]:
         return NoValues(self._model.policy.n_actions), np.zeros(step.observations.shape[2]), step.observations
 
-    def _new_rule(self, method: Method) -> RecordingRule:
+    def _new_rule(self, method: Method, values: Any) -> RecordingRule:
         return self._tapes
 
     @property
@@ -92,4 +92,4 @@ class RecordingRun(Run):
             if n_envs:
                 (array if array.ndim == 1 else array[:, :longest])[...] = saved[name]
         waiting = (under(f"waiting/{env}/", state) for env in range(n_envs))
-        self._waiting = [Steps(**arrays) for arrays in waiting if arrays]
+        self._waiting = [Steps.restored(arrays) for arrays in waiting if arrays]

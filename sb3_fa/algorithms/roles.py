@@ -7,7 +7,7 @@ import numpy as np
 
 from sb3_fa.policies.target import FixedPolicy
 from sb3_fa.rng import derived_generator
-from sb3_fa.rules.actors import FixedActor, GreedyActor, SuppliedOdds
+from sb3_fa.rules.actors import FixedActor, GreedyActor, LinearOdds, SuppliedOdds
 
 
 class Roles:
@@ -29,7 +29,8 @@ class Roles:
             self.chooser = lambda rows: policy.actions(rows, derived_generator(model._rng))
             return GreedyActor()
         odds = policy.compiled_odds()
-        if odds is None:
+        # Beside a network, features would run in the interpreter.
+        if odds is None or (isinstance(odds, LinearOdds) and not model.policy.is_linear):
             odds = SuppliedOdds(np.zeros((2, model.n_envs, model.policy.n_actions)))
             self.supplied.append((policy, odds.supplied))
         return FixedActor(odds, max(policy.exploration, exploration), np.zeros(model.policy.n_actions))

@@ -9,11 +9,15 @@ from sb3_fa.algorithms.interrupts import Interrupts
 from sb3_fa.algorithms.pacing import NEVER
 from sb3_fa.algorithms.roles import Roles
 from sb3_fa.algorithms.steppers import Stepper, make_stepper
+from sb3_fa.backends.network_values import NetworkValues
 from sb3_fa.rules.corrections import CORRECTIONS, TDC, UNCORRECTED, Correction
 from sb3_fa.rules.learner import EPSILON, LARGEST_REWARD, MAXIMUM, SAMPLED, STEP_SIZE, WARMING_UP, Learner
-from sb3_fa.rules.updates import TRACE_KINDS, CorrectedRule, NStepRule, TraceRule
-from sb3_fa.rules.window import Window
+from sb3_fa.rules.updates import TRACE_KINDS, CorrectedRule, LongNStepRule, NStepRule, TraceRule
+from sb3_fa.rules.window import MOST_WAITING_STEPS, Window
 from sb3_fa.step import NOW, Step
+
+# Up to here, summing each return afresh is as quick.
+_LEAST_LONG_N_STEPS = 17
 
 
 class Method(NamedTuple):
@@ -24,7 +28,7 @@ class Method(NamedTuple):
     n_steps: int = 1
     trace_decay: float = 0.0
     trace: str = "accumulating"
-    average_reward_rate: float = 0.0
+    average_reward_rate: float | None = None
     correction: str | None = None
     correction_learning_rate: float | None = None
 
@@ -43,9 +47,11 @@ class Run:
         # The episodes under way: in `stepper` once there is one, and before that in `_saved`.
         self._saved: dict[str, np.ndarray] | None = {}
         self._shape: list[int] = []
+        # The last trace, with the policy and the number of envs that it is for. A large one is slow to make.
+        self._trace: tuple[Any, int, Any] = None, 0, None
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {**vars(self), "_saved": self._episodes()}
+        state = {**vars(self), "_saved": self._episodes(), "_trace": (None, 0, None)}
         state.pop("stepper", None)
         return state
 
@@ -61,11 +67,12 @@ class Run:
         """Build the learner and the way to run it. `observations` are the ones that the env shows now."""
         model = self._model
         step, roles = Step.zeros(model.n_envs, model.policy.layout.size), Roles(model)
+        # A copy, since the new rule may take over the old one's trace.
+        saved = self._saved = {name: array.copy() for name, array in self._episodes().items()} if resumes else {}
         learner = self._new_learner(method, step, model._new_actor(roles))
         if resumes:
-            saved = self._episodes()
             learner = learner._replace(window=learner.window.restored(under("window/", saved)))
-            if isinstance(learner.rule, TraceRule):
+            if hasattr(learner.rule, "restore"):
                 learner.rule.restore(under("rule/", saved))
             step.actions[:] = saved["actions"]
             model.policy.layout.write(step.observations[NOW], observations)
@@ -78,7 +85,7 @@ class Run:
         values, code, inputs = self._new_values(step)
         return Learner(
             values,
-            self._new_rule(method),
+            self._new_rule(method, values),
             actor,
             Window.empty(n_envs, min(method.n_steps, 15), code),
             method.bootstrap,
@@ -98,16 +105,29 @@ class Run:
         inputs = step.observations
         if policy.make_inputs is not None:
             inputs = np.zeros((2, self._model.n_envs, policy.n_features))
-        return policy.new_values(), policy.code, inputs
+        return policy.new_values() if policy.is_linear else NetworkValues(policy), policy.code, inputs
 
-    def _new_rule(self, method: Method) -> Any:
+    def _new_rule(self, method: Method, values: Any) -> Any:
+        n_envs, rate = self._model.n_envs, method.average_reward_rate
         if method.correction:
             return CorrectedRule(self.new_correction(method), method.gamma)
         if method.trace_decay:
-            n_envs, kind = self._model.n_envs, TRACE_KINDS[method.trace]
-            trace = self._model.policy.new_trace(n_envs)
-            return TraceRule(trace, kind, method.gamma, method.trace_decay, np.zeros(n_envs))
-        return NStepRule(method.n_steps, method.gamma, method.average_reward_rate, self.average_reward)
+            kind = TRACE_KINDS[method.trace]
+            return TraceRule(self._empty_trace(values), kind, method.gamma, method.trace_decay, np.zeros(n_envs))
+        average_reward = np.zeros(1) if rate is None else self.average_reward
+        rule = NStepRule(method.n_steps, method.gamma, rate or 0.0, average_reward)
+        # A longer look ahead than any window can hold always ends with its episode.
+        is_long = _LEAST_LONG_N_STEPS <= method.n_steps <= MOST_WAITING_STEPS // n_envs
+        return LongNStepRule.around(rule, n_envs) if is_long else rule
+
+    def _empty_trace(self, values: Any) -> Any:
+        policy, n_envs = self._model.policy, self._model.n_envs
+        if not policy.is_linear:
+            return values.new_trace(n_envs)
+        if self._trace[:2] != (policy, n_envs):
+            self._trace = policy, n_envs, policy.new_trace(n_envs)
+        self._trace[2].clear()
+        return self._trace[2]
 
     def new_correction(self, method: Method) -> Correction:
         policy, kind = self._model.policy, CORRECTIONS.get(method.correction or "", UNCORRECTED)
@@ -151,6 +171,8 @@ class Run:
 
     def advance(self, n_steps: int, n_episodes: int, interrupts: Interrupts) -> dict[str, Any]:
         """`Stepper.run`, which also ends the warm-up when its time has come."""
+        if isinstance(values := self.stepper.learner.values, NetworkValues):
+            values.follow_changes()
         if not self._is_warming_up:
             return self.stepper.run(n_steps, n_episodes, interrupts)
         model, ranges = self._model, self._model.policy.ranges
@@ -167,7 +189,7 @@ class Run:
         if self._saved is not None:
             return self._saved
         learner = self.stepper.learner
-        rule = learner.rule.snapshot() if isinstance(learner.rule, TraceRule) else {}
+        rule = learner.rule.snapshot() if hasattr(learner.rule, "snapshot") else {}
         window = learner.window.snapshot()
         return {"actions": self.stepper.step.actions, **prefixed("window/", window), **prefixed("rule/", rule)}
 

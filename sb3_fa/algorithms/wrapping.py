@@ -7,6 +7,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 from stable_baselines3.common.vec_env.util import dict_to_obs
 
 from sb3_fa.algorithms.masks import report_final_masks
+from sb3_fa.features.layout import Layout
 
 
 class _DummyVecEnv(DummyVecEnv):
@@ -22,3 +23,15 @@ def as_vec_env(env: Any, verbose: int, monitor_wrapper: bool) -> VecEnv:
         vec_env.unwrapped.__class__ = _DummyVecEnv
     report_final_masks(vec_env)
     return vec_env
+
+
+def check_env_fits(model: Any) -> None:
+    """SB3 checks an env in `set_env` and `load`, but not one that is assigned, nor a policy that is."""
+    env, policy = model.env, model.policy
+    ours, theirs = policy.observation_space, env.observation_space
+    looks_alike = ours is theirs or Layout(ours).shapes == Layout(theirs).shapes
+    if not (looks_alike and env.num_envs == model.n_envs and env.action_space == policy.action_space):
+        raise ValueError(
+            f"The model is for {model.n_envs} env(s) with {ours} and {policy.action_space}, but has {env.num_envs} "
+            f"with {theirs} and {env.action_space}. For another number of envs, save it and `load` it with them."
+        )

@@ -4,7 +4,7 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse, stats
+from scipy import sparse, special
 
 from sb3_fa.algorithms.least_squares import LSTDQ, Evaluator
 from sb3_fa.errors import check_count, check_number
@@ -99,7 +99,7 @@ def start_value_interval(
     shifts = [influences[rng.integers(n, size=n)].sum() for _ in range(n_resamples)]
     # Plain percentiles are too narrow for few episodes, so they are widened as Student's t widens the normal.
     tail = (1 - level) / 2
-    widening = math.sqrt(n / (n - 1)) * stats.t.ppf(tail, n - 1) / stats.norm.ppf(tail) if 0 < level < 1 else 1.0
+    widening = math.sqrt(n / (n - 1)) * special.stdtrit(n - 1, tail) / special.ndtri(tail) if 0 < level < 1 else 1.0
     low, high = estimate + widening * np.quantile(shifts, [tail, 1 - tail])
     return Interval(estimate, float(low), float(high), len(start_values))
 

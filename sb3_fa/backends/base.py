@@ -1,14 +1,13 @@
 """What a back end does."""
 
 import contextlib
+import math
 from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
 from stable_baselines3.common.utils import update_learning_rate
 from torch import nn
-
-from sb3_fa.jit import jit_helper
 
 
 class Backend(ABC):
@@ -45,21 +44,42 @@ class Backend(ABC):
 
     @abstractmethod
     def estimates(self, observations: Any) -> np.ndarray:
-        """The online values, for the next `descend`."""
+        """The online values, for the next `differentiate`."""
 
     @abstractmethod
-    def descend(self, slopes: np.ndarray, max_norm: float) -> None:
-        """Take an optimiser step, given the loss's derivative by each of the latest estimates."""
+    def differentiate(self, slopes: np.ndarray) -> None:
+        """Work out the gradient, given the loss's derivative by each of the latest estimates."""
+
+    @abstractmethod
+    def step(self, max_norm: float = math.inf) -> None:
+        """Clip the gradient, and take an optimiser step against it."""
 
     def updating(self, batch_size: int) -> contextlib.AbstractContextManager:
         """The context for a series of updates."""
         return contextlib.nullcontext()
 
 
-@jit_helper
+class NetworkBackend(Backend):
+    """For a torch network. With `is_online`, it serves the on-line rules: an `MlpPolicy` is given its codes."""
+
+    def __init__(self, policy: Any, target: Any, is_online: bool) -> None:
+        super().__init__(policy, target)
+        self._is_online = is_online
+
+    def _codes(self, observations: Any) -> np.ndarray:
+        return observations if self._is_online else self._policy.encode(self._policy.layout.rows_of(observations))
+
+    @abstractmethod
+    def gradient(self) -> np.ndarray:
+        """Of all the parameters that learn, as one vector. It is valid until the next `differentiate`."""
+
+    @abstractmethod
+    def set_gradient(self, gradient: np.ndarray) -> None: ...
+
+
 def clipping_factor(norm: float, max_norm: float) -> float:
     """What torch's `clip_grad_norm_` multiplies a gradient by."""
-    return min(max_norm / (norm + 1e-6), 1.0)
+    return min(1.0, max_norm / (norm + 1e-6))
 
 
 def has_hooks(modules: list[nn.Module]) -> bool:

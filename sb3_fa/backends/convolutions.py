@@ -8,7 +8,6 @@ product over the distinct patches alone, and torch's autograd sums the gradients
 import math
 from typing import Any
 
-import numba
 import numpy as np
 import torch as th
 from stable_baselines3.common.preprocessing import is_image_space
@@ -18,6 +17,7 @@ from torch import nn
 from torch.nn import functional
 
 from sb3_fa.backends.base import has_hooks
+from sb3_fa.jit import jit_standalone
 from sb3_fa.policies.deep import CentredCnn, Cnn2013, Dueling
 
 # With fewer images, or with a greater share of distinct patches, a plain convolution is faster.
@@ -26,7 +26,7 @@ _EXTRACTORS = NatureCNN, Cnn2013, CentredCnn
 _CELL = 4  # the pixels in a word, and the side of the cells that are compared first
 
 
-@numba.njit(cache=True)
+@jit_standalone
 def _distinct_windows(grid: np.ndarray, height: int, width: int, down: int, across: int) -> tuple[Any, Any]:
     """Number the windows over a (batch, channel, y, x) grid, so that equal ones at the same place share a number.
 
@@ -69,7 +69,7 @@ def _distinct_windows(grid: np.ndarray, height: int, width: int, down: int, acro
     return numbers, windows[:count]
 
 
-@numba.njit(cache=True)
+@jit_standalone
 def _are_like_first(grid: np.ndarray, height: int, width: int, down: int, across: int) -> np.ndarray:
     """Which windows of the later images equal the first one's. Most do, and this finds them in memory order."""
     n, channels, grid_height, grid_width = grid.shape
@@ -170,7 +170,7 @@ def _cells_at(image: th.Tensor, numbers: np.ndarray, n_cells: int) -> th.Tensor:
     return cells.index_select(0, th.from_numpy(np.arange(len(cells)).repeat(counts)))
 
 
-@numba.njit(cache=True)
+@jit_standalone
 def _add_rows(totals: np.ndarray, numbers: np.ndarray, rows: np.ndarray) -> None:
     for i in range(len(numbers)):
         total, row = totals[numbers[i]], rows[i]

@@ -1,5 +1,6 @@
 """DQN on linear features: plain SGD, with the features' own step scales."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -26,13 +27,15 @@ class LinearBackend(Backend):
         self._rows = self._online.layout.rows_of(observations)
         return self._online.evaluate(self._rows)
 
-    def descend(self, slopes: np.ndarray, max_norm: float) -> None:
-        policy = self._online
-        gradients = policy.gradients(self._rows, slopes)
-        if policy.is_sparse:
-            touched, places = np.unique(gradients.indices, return_inverse=True)
-            gradient = np.bincount(places, gradients.data)
+    def differentiate(self, slopes: np.ndarray) -> None:
+        gradients = self._online.gradients(self._rows, slopes)
+        if self._online.is_sparse:
+            self._touched, places = np.unique(gradients.indices, return_inverse=True)
+            self._gradient = np.bincount(places, gradients.data)
         else:
-            touched, gradient = np.arange(gradients.shape[1]), gradients.sum(axis=0)
+            self._touched, self._gradient = np.arange(gradients.shape[1]), gradients.sum(axis=0)
+
+    def step(self, max_norm: float = math.inf) -> None:
+        policy, touched, gradient = self._online, self._touched, self._gradient
         step_size = self._learning_rate * clipping_factor(float(np.linalg.norm(gradient)), max_norm)
         policy.flat_weights[touched] -= step_size * policy.step_scales[touched % policy.n_features] * gradient

@@ -1,11 +1,7 @@
-"""A ReLU network's forward pass, backward pass and Adam step, in float32. Weights are (outputs, inputs)."""
-
-import math
+"""A ReLU network's forward pass, backward pass and optimiser step, in float32. Weights are (outputs, inputs)."""
 
 import numba
 import numpy as np
-
-from sb3_fa.backends.base import clipping_factor
 
 Arrays = tuple[np.ndarray, ...]
 _kernel = numba.njit(error_model="numpy", fastmath={"reassoc", "contract"})
@@ -127,17 +123,15 @@ def forward(inputs: np.ndarray, weights: Arrays, biases: Arrays, outputs: Arrays
         _forward(before, weights[depth], biases[depth], outputs[depth], depth < len(weights) - 1)
 
 
-def descend(
+def backward(
     slopes: np.ndarray,
     inputs: np.ndarray,
     outputs: Arrays,
     weights: Arrays,
     weight_gradients: Arrays,
     bias_gradients: Arrays,
-    moments: tuple[Arrays, ...],
-    settings: np.ndarray,
-) -> None:
-    """Backpropagate, clip and step. `settings` are those of `_adam`, with the greatest norm in the factor's place."""
+) -> float:
+    """Write the gradients, and return their squared length."""
     squared_length = 0.0
     for depth in range(len(weights) - 1, -1, -1):
         before = outputs[depth - 1] if depth else inputs
@@ -145,6 +139,19 @@ def descend(
             slopes, before, weights[depth], weight_gradients[depth], bias_gradients[depth], depth == 0
         )
         squared_length += size
-    settings[0] = clipping_factor(math.sqrt(squared_length), settings[0])
-    for parameter in moments:
+    return squared_length
+
+
+def adam(parameters: tuple[Arrays, ...], settings: np.ndarray) -> None:
+    """A parameter is its weights, its gradient and its two moments. The gradient is first scaled by `settings[0]`."""
+    for parameter in parameters:
         _adam(parameter[0], parameter[1], parameter[2], parameter[3], settings)
+
+
+def sgd(parameters: tuple[Arrays, ...], settings: np.ndarray) -> None:
+    """`adam` with no moments."""
+    factor, step_size = settings[0], settings[1]
+    for weights, gradient in parameters:
+        for i in range(len(weights)):
+            gradient[i] *= factor
+            weights[i] -= step_size * gradient[i]

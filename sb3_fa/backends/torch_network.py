@@ -1,4 +1,4 @@
-"""DQN on any torch network, with any optimiser, on any device."""
+"""Any torch network, with any optimiser, on any device."""
 
 import math
 from collections.abc import Callable
@@ -7,26 +7,27 @@ from typing import Any
 import numpy as np
 import torch as th
 
-from sb3_fa.backends.base import Backend, clipping_factor
+from sb3_fa.backends.base import NetworkBackend, clipping_factor
 from sb3_fa.backends.convolutions import ImageNetwork
 from sb3_fa.data.transitions import map_parts
 from sb3_fa.policies.network import MlpPolicy
 
 
-class TorchBackend(Backend):
-    def __init__(self, policy: Any, online: Any, target: Any) -> None:
-        super().__init__(policy, target)
+class TorchBackend(NetworkBackend):
+    def __init__(self, policy: Any, online: Any, target: Any, is_online: bool = False) -> None:
+        super().__init__(policy, target, is_online)
         self._device, self._parameters = policy.device, list(policy.parameters())
+        self._learning = [parameter for parameter in self._parameters if parameter.requires_grad]
         self._online, self._target = self._caller(online), self._caller(target)
-        # Switching modes takes as long as a small forward pass, and these layers have but one.
-        self._has_modes = not isinstance(self._online, ImageNetwork)
+        # Switching modes takes as long as a small forward pass. These layers have but one, as do the on-line rules.
+        self._has_modes = not (is_online or isinstance(self._online, ImageNetwork))
 
     def is_current(self, policy: Any) -> bool:
         return super().is_current(policy) and policy.device == self._device
 
     def _caller(self, network: Any) -> Callable[[Any], th.Tensor]:
         if isinstance(network, MlpPolicy):
-            return lambda batch: network.outputs(network.encode(network.layout.rows_of(batch)))
+            return lambda batch: network.outputs(self._codes(batch))
         if ImageNetwork.suits(network):
             return ImageNetwork(network)
         return lambda batch: network(map_parts(lambda part: th.as_tensor(part, device=self._device), batch))
@@ -50,11 +51,21 @@ class TorchBackend(Backend):
             self._estimates = self._online(observations)
         return self._estimates.detach().cpu().numpy()
 
-    def descend(self, slopes: np.ndarray, max_norm: float) -> None:
-        optimizer = self._policy.optimizer
-        optimizer.zero_grad()
+    def differentiate(self, slopes: np.ndarray) -> None:
+        self._policy.optimizer.zero_grad()
         self._estimates.backward(th.as_tensor(slopes).to(self._estimates))
-        if self._device.type != "cpu":
+
+    def gradient(self) -> np.ndarray:
+        return th.cat([(th.zeros_like(p) if p.grad is None else p.grad).ravel() for p in self._learning]).cpu().numpy()
+
+    def set_gradient(self, gradient: np.ndarray) -> None:
+        parts = th.as_tensor(gradient, device=self._device).split([p.numel() for p in self._learning])
+        for parameter, part in zip(self._learning, parts, strict=True):
+            parameter.grad = th.empty_like(parameter).copy_(part.view(parameter.shape))
+
+    def step(self, max_norm: float = math.inf) -> None:
+        optimizer = self._policy.optimizer
+        if max_norm < math.inf and self._device.type != "cpu":
             th.nn.utils.clip_grad_norm_(self._parameters, max_norm)
         elif max_norm < math.inf:
             # Dot products are several times faster than torch's norm, and most gradients need no scaling.

@@ -28,14 +28,21 @@ class Steps(NamedTuple):
     def joined(cls, stretches: Iterable["Steps"]) -> "Steps":
         return cls(*map(np.concatenate, zip(*stretches, strict=True)))
 
+    @classmethod
+    def restored(cls, saved: dict[str, np.ndarray]) -> "Steps":
+        steps = cls(**saved)
+        if any(len(array) != steps.size for array in steps):
+            raise ValueError("The saved steps are damaged.")
+        return steps
+
     def rows(self, first: int, stop: int | None = None) -> "Steps":
         return Steps(*(array[first:stop] for array in self))
 
-    def targets(self, gamma: float, lengths: Any = 1) -> Targets:
-        """Each step's target over `lengths` steps: one number, or one per step."""
+    def targets(self, gamma: float, n_steps: int = 1, cuts: np.ndarray | None = None) -> Targets:
+        """Each step's target over `n_steps` steps, or up to the next of the `cuts` or the episode's end."""
         targets = Targets(self.rewards.copy(), gamma * ~self.terminated, np.arange(self.size), self.ratios.copy())
-        if np.any(lengths > 1):
-            extend_targets(*targets, self.ends, np.full(self.size, lengths, dtype=np.int64))
+        if n_steps > 1:
+            extend_targets(*targets, self.ends if cuts is None else self.ends | cuts, n_steps)
         return targets
 
 

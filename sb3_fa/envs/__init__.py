@@ -1,7 +1,5 @@
 """Envs whose dynamics are compiled, as Gymnasium envs and as SB3 VecEnvs."""
 
-import gymnasium as gym
-
 from sb3_fa.envs.atari import make_atari_vec_env
 from sb3_fa.envs.atari_linear import AtariLinearWrapper, make_atari_linear_env
 from sb3_fa.envs.compiled_env import CompiledEnv
@@ -20,8 +18,3 @@ __all__ = [
     "make_compiled_vec_env",
     "uniform",
 ]
-
-gym.register("sb3_fa/AccessControl-v0", "sb3_fa.envs.access_control:AccessControlEnv")
-gym.register("sb3_fa/RandomWalk-v0", "sb3_fa.envs.textbook:RandomWalkEnv")
-gym.register("sb3_fa/BoyanChain-v0", "sb3_fa.envs.textbook:BoyanChainEnv")
-gym.register("sb3_fa/Baird-v0", "sb3_fa.envs.textbook:BairdEnv")

@@ -14,14 +14,14 @@ from sb3_fa.envs.classic_control import TWINS
 from sb3_fa.envs.compiled_env import CompiledEnv
 from sb3_fa.envs.simulator import Simulator, advance
 from sb3_fa.errors import check_count
-from sb3_fa.features.layout import Layout
+from sb3_fa.features.layout import Layout, first_invalid_row
 from sb3_fa.jit import specialise
 from sb3_fa.rng import rng_state
 from sb3_fa.step import FINAL, NOW, TRUNCATED, Step
 
 #: How many episodes a compiled loop may finish before it has to hand them over.
 EPISODES_PER_CALL = 4096
-_NO_LIMIT = 2**62
+_NO_LIMIT, _MOST_ENVS = 2**62, 2**20
 # What `gym.make` adds by itself. The compiled env does their work.
 OWN_WRAPPERS = (gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker)
 
@@ -91,7 +91,7 @@ class CompiledVecEnv(VecEnv):
                 f"{template} is not compiled. Use SB3's `make_vec_env` for it, or subclass `sb3_fa.envs.CompiledEnv`. "
                 "Wrappers, `action_masks` and render_mode='human' also need `make_vec_env`."
             )
-        n_envs = check_count("n_envs", n_envs)
+        n_envs = check_count("n_envs", n_envs, high=_MOST_ENVS)
         self.spec = template.spec
         self._template: Any = template.unwrapped
         if self._template.render_mode is None and "rgb_array" in template.metadata.get("render_modes", ()):
@@ -209,7 +209,7 @@ class CompiledVecEnv(VecEnv):
     def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
         envs = list(self._get_indices(indices))
         if attr_name == "state":
-            self.simulator.states[envs] = value
+            self.simulator.states[envs] = self._checked_state(value)
             return
         if len(set(envs)) != self.num_envs:
             raise ValueError(f"The copies of a compiled env share `{attr_name}`. Set it for all of them.")
@@ -217,6 +217,19 @@ class CompiledVecEnv(VecEnv):
             self.simulator = self.simulator._replace(step_limit=check_count(attr_name, value))
         setattr(self._template, attr_name, value)
         self._update_dynamics()
+
+    def _checked_state(self, value: Any) -> np.ndarray:
+        """Compiled dynamics may use a state as an index."""
+        states = np.array(value, dtype=np.float64, ndmin=2)
+        states = np.broadcast_to(states, (len(states), self.simulator.states.shape[1]))
+        shown = np.zeros((len(states), self._layout.size))
+        for state, observation in zip(states, shown, strict=True):
+            self.simulator.dynamics.observe(state, observation)
+        if (row := first_invalid_row(shown, self._layout.limits)) >= 0:
+            raise ValueError(
+                f"The observation of this `state` is invalid: {self._layout.describe_invalid(shown[row])}."
+            )
+        return states
 
     def _update_dynamics(self) -> None:
         self.simulator, self._advance = self.simulator._replace(dynamics=self._read_dynamics()[1]), None

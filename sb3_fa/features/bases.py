@@ -1,6 +1,5 @@
 """Dense feature vectors. Each basis writes its features for one observation into `x`."""
 
-import itertools
 import math
 from typing import NamedTuple
 
@@ -101,8 +100,8 @@ class Monomials(NamedTuple):
     """All monomials up to a total degree, lowest degree first. With the action as a variable, a block per action."""
 
     scaling: np.ndarray
-    parents: np.ndarray  # each monomial but the constant is an earlier one times one variable
-    factors: np.ndarray
+    #: Rows of a variable, a first place and a count: the next monomials are that variable times those earlier ones.
+    runs: np.ndarray
     action_levels: np.ndarray  # the value of the last variable in each block
     variables: np.ndarray  # scratch
 
@@ -111,22 +110,25 @@ class Monomials(NamedTuple):
             self.variables[dimension] = _unit(self.scaling, observation, dimension)
         for action in range(len(self.action_levels)):
             self.variables[len(observation)] = self.action_levels[action]
-            block = x[action * len(self.parents) :]
+            block, size = x[action * (len(x) // len(self.action_levels)) :], 1
             block[0] = 1.0
-            for i in range(1, len(self.parents)):
-                block[i] = block[self.parents[i]] * self.variables[self.factors[i]]
+            for run in range(len(self.runs)):
+                factor, count = self.variables[self.runs[run, 0]], self.runs[run, 2]
+                earlier, later = block[self.runs[run, 1] :], block[size:]
+                for i in range(count):
+                    later[i] = factor * earlier[i]
+                size += count
 
 
-def monomial_recipe(degree: int, n_variables: int) -> tuple[np.ndarray, np.ndarray]:
-    """The `parents` and `factors` of `Monomials`."""
-    parents, factors = [0], [0]
-    first = 0
+def monomial_runs(degree: int, n_variables: int) -> np.ndarray:
+    """The `runs` of `Monomials`. A variable multiplies the monomials of one degree less with no earlier variable."""
+    runs, firsts, size = [], [0] * n_variables, 1
     for _ in range(degree):
-        first, previous_degree = len(parents), range(first, len(parents))
-        for parent in previous_degree:
-            parents.extend(itertools.repeat(parent, n_variables - factors[parent]))
-            factors.extend(range(factors[parent], n_variables))
-    return np.array(parents, dtype=np.uint32), np.array(factors, dtype=np.uint32)
+        stop = size
+        for variable, first in enumerate(firsts):
+            runs.append((variable, first, stop - first))
+            firsts[variable], size = size, size + stop - first
+    return np.array(runs, dtype=np.int64).reshape(-1, 3)
 
 
 @jit_methods

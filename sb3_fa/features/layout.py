@@ -122,6 +122,8 @@ class Layout:
 
     def check(self, rows: np.ndarray) -> None:
         """Raise a ValueError for the first invalid row."""
+        if rows.shape[1:] != (self.size,) or rows.dtype != np.float64:
+            raise ValueError(f"Expected float64 rows of {self.size} numbers, but got {rows.dtype} of {rows.shape}.")
         index = first_invalid_row(rows, self.limits)
         if index >= 0:
             raise ValueError(f"Observation {index} is invalid: {self.describe_invalid(rows[index])}.")

@@ -3,7 +3,7 @@
 import functools
 
 import numpy as np
-from scipy.spatial import KDTree
+import scipy
 
 N_COLOURS, N_LUMINANCES = 128, 8
 _HEX = (
@@ -23,4 +23,4 @@ PALETTE = np.frombuffer(bytes.fromhex(_HEX), np.uint8).reshape(N_COLOURS, 3)
 def nearest_colours() -> np.ndarray:
     """The number of the nearest colour, by the top six bits of red, green and blue."""
     shades = np.indices((64, 64, 64)).reshape(3, -1).T
-    return KDTree(PALETTE >> 2).query(shades)[1].astype(np.uint8).reshape(64, 64, 64)
+    return scipy.spatial.KDTree(PALETTE >> 2).query(shades)[1].astype(np.uint8).reshape(64, 64, 64)

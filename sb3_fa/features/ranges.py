@@ -77,6 +77,6 @@ def per_dimension(name: str, value: Any, size: int) -> np.ndarray:
         ) from error
 
 
-def counts_per_dimension(name: str, value: Any, size: int) -> list[int]:
-    """Like `per_dimension`, for whole numbers of at least 1."""
-    return [check_count(name, count) for count in per_dimension(name, value, size).tolist()]
+def counts_per_dimension(name: str, value: Any, size: int, high: int) -> list[int]:
+    """Like `per_dimension`, for whole numbers from 1 to `high`."""
+    return [check_count(name, count, high=high) for count in per_dimension(name, value, size).tolist()]

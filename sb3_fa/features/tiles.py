@@ -72,7 +72,7 @@ def make_tiles(
     """The tiles and their number of features. A `hash_size` of None hashes only a large table, and 0 none."""
     # Shifted tilings need one more tile to cover the range, unless it wraps around.
     extents = [n + (n_tilings > 1 and not wrap) for n, wrap in zip(n_tiles, wraps, strict=True)]
-    tiling_sizes = [math.prod(extents[d] for d in group) for group in groups for _ in range(n_tilings)]
+    tiling_sizes = [size for group in groups for size in [math.prod(extents[d] for d in group)] * n_tilings]
     if hash_size is None and sum(tiling_sizes) > LARGEST_EXACT_TABLE:
         hash_size = LARGEST_EXACT_TABLE
 

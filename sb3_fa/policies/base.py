@@ -15,9 +15,9 @@ from stable_baselines3.common.utils import get_device
 from sb3_fa.features.layout import Layout
 from sb3_fa.files import atomic_write, check_format
 from sb3_fa.rules.actors import act_on_rows, weigh_rows
-from sb3_fa.rules.values import Values
 
 POLICY_FORMAT = 1
+_MOST_ACTIONS = 2**24
 
 
 class ValuePolicy(BasePolicy):
@@ -35,7 +35,7 @@ class ValuePolicy(BasePolicy):
     default_learning_rate: float
     #: An array like the code of one observation.
     code: np.ndarray
-    #: Python code that turns rows of observations into what `new_values` encodes, if it does not take them as they are.
+    #: Python code that turns rows of observations into what the value function encodes, if that is something else.
     make_inputs: Callable[[np.ndarray], np.ndarray] | None = None
     _arguments: dict[str, Any]
 
@@ -59,19 +59,13 @@ class ValuePolicy(BasePolicy):
         self.first_action = int(action_space.start) if is_discrete else 0
         #: Actions that are not `Discrete` are chosen in Python, and count as one.
         self.n_actions = int(action_space.n) if is_discrete else 1
+        if self.n_actions > _MOST_ACTIONS:
+            raise ValueError(f"{action_space} has too many actions; the limit is {_MOST_ACTIONS:,}.")
         self.n_outputs = 1 if state_values else self.n_actions
         #: The ε of `predict(deterministic=False)`.
         self.exploration_rate = 0.0
         #: Used by `predict` alone, so that evaluating a model never changes how it trains.
         self.rng = np.random.default_rng()
-
-    @abstractmethod
-    def new_values(self) -> Values:
-        """The value function for the rules. It shares this policy's weights, and has its own scratch space."""
-
-    @abstractmethod
-    def new_trace(self, n_envs: int) -> Any:
-        """Empty eligibility traces for `new_values`."""
 
     @abstractmethod
     def evaluate(self, rows: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from sb3_fa.errors import check_count, check_flag, check_number
-from sb3_fa.features.bases import Fourier, Gaussians, Monomials, check_size, fourier_norms, monomial_recipe
+from sb3_fa.features.bases import LARGEST_BASIS, Fourier, Gaussians, Monomials, check_size, fourier_norms, monomial_runs
 from sb3_fa.features.ranges import counts_per_dimension, per_dimension
 from sb3_fa.policies.linear import FeaturePolicy
 
@@ -31,7 +31,7 @@ class FourierPolicy(BasisPolicy):
 
     def __init__(self, *args: Any, order: int = 3, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        order, size = check_count("order", order, low=0), self.layout.size
+        order, size = check_count("order", order, 0, LARGEST_BASIS), self.layout.size
         n = check_size(f"A Fourier basis of order {order} on {size} dimensions", (order + 1) ** size, "order")
         scales = 1 / fourier_norms(order, size)
         self._build_dense(lambda: Fourier(self.ranges.scaling, order, np.empty(n)), scales / scales.sum(), constant=0)
@@ -46,17 +46,17 @@ class PolynomialPolicy(BasisPolicy):
 
     def __init__(self, *args: Any, degree: int = 3, joint_action: bool = False, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        degree, is_joint = check_count("degree", degree, low=0), check_flag("joint_action", joint_action)
+        degree, is_joint = check_count("degree", degree, 0, LARGEST_BASIS), check_flag("joint_action", joint_action)
         if is_joint and self.state_values:
             raise ValueError("`joint_action` is for action values, and this algorithm estimates state values.")
         size = self.layout.size
         n_variables = size + is_joint
         description = f"Polynomials of degree {degree} in {n_variables} variables"
         n = check_size(description, math.comb(n_variables + degree, degree), "degree")
-        recipe = monomial_recipe(degree, n_variables)
+        runs = monomial_runs(degree, n_variables)
         levels = np.linspace(0, 1, self.n_outputs if is_joint else 1)
         self._build_dense(
-            lambda: Monomials(self.ranges.scaling, *recipe, levels, np.empty(size + 1)),
+            lambda: Monomials(self.ranges.scaling, runs, levels, np.empty(size + 1)),
             np.full(n, 1 / n),
             constant=0,
             is_joint=is_joint,
@@ -79,7 +79,7 @@ class RbfPolicy(BasisPolicy):
     ) -> None:
         super().__init__(*args, **kwargs)
         size = self.layout.size
-        counts = counts_per_dimension("n_centers", n_centers, size)
+        counts = counts_per_dimension("n_centers", n_centers, size, LARGEST_BASIS)
         n = check_size(f"A grid of {n_centers} centres on {size} dimensions", math.prod(counts) + 1, "n_centers")
         spacings = 1 / np.maximum(np.array(counts) - 1, 1)
         widths = spacings / 2 if width is None else per_dimension("width", width, size)

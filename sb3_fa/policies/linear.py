@@ -1,6 +1,7 @@
 """What the linear policies share: the weights, the observation ranges, and compiled evaluation."""
 
 import functools
+import warnings
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
 
@@ -8,17 +9,18 @@ import numpy as np
 import torch as th
 from scipy import sparse
 
-from sb3_fa.errors import check_count, check_number
+from sb3_fa.errors import check_count, check_memory, check_number
 from sb3_fa.features.ranges import Ranges, per_dimension
 from sb3_fa.jit import specialise
 from sb3_fa.policies.base import ValuePolicy, pack_policy, unpack_policy
 from sb3_fa.rules.traces import DenseTrace, SparseTrace
-from sb3_fa.rules.values import DenseValues, SparseValues, encode_rows, evaluate_rows
+from sb3_fa.rules.values import DenseValues, SparseValues, encode_rows, evaluate_rows, list_gradients
 
 #: The most weights of a linear policy, 8 GiB of them.
 MOST_WEIGHTS = 2**30
 # With many envs, a fixed number of observations would show only the first moments of each episode.
 _LEAST_WARMUP_STEPS_PER_ENV = 50
+_LEAST_ROWS_FOR_BLAS, _LEAST_OUTPUTS_FOR_BLAS, _NUMBERS_PER_PRODUCT = 256, 8, 2**18
 
 
 class FeaturePolicy(ValuePolicy):
@@ -68,6 +70,14 @@ class FeaturePolicy(ValuePolicy):
     def warmup_length(self, n_envs: int) -> int:
         """The timesteps that give the missing ranges."""
         return max(self.warmup_steps, min(self.warmup_steps, _LEAST_WARMUP_STEPS_PER_ENV) * n_envs)
+
+    def warn_if_warming_up(self, n_envs: int) -> None:
+        if not self.ranges.is_frozen:
+            warnings.warn(
+                f"Nothing is learnt yet: the features are still in their warm-up of {self.warmup_length(n_envs):,} "
+                "timesteps. Learn for longer, or lower `warmup_steps` in `policy_kwargs`.",
+                stacklevel=3,
+            )
 
     def forget_bounds(self, keys: Iterable[Any]) -> None:
         """Leave the range of these parts of the observation to the warm-up, since a wrapper rescales them."""
@@ -161,12 +171,12 @@ class FeaturePolicy(ValuePolicy):
         return self.code.dtype.kind != "f"
 
     def new_values(self) -> Any:
+        """The value function for the rules. It shares this policy's weights, and has its own scratch space."""
         return self._make_values()
 
     def new_trace(self, n_envs: int) -> SparseTrace | DenseTrace:
-        if self.is_sparse:
-            return SparseTrace.zeros(n_envs, self._storage.size)
-        return DenseTrace(np.zeros((n_envs, self._storage.size)))
+        """Empty eligibility traces for `new_values`."""
+        return (SparseTrace if self.is_sparse else DenseTrace).zeros(n_envs, self._storage.size)
 
     @functools.cached_property
     def _evaluate_rows(self) -> Callable[[np.ndarray, np.ndarray], None]:
@@ -174,13 +184,26 @@ class FeaturePolicy(ValuePolicy):
         return functools.partial(specialise(evaluate_rows, values, x, matrix, matrix), values, x)
 
     def _checked_inputs(self, rows: np.ndarray) -> np.ndarray:
+        rows = np.ascontiguousarray(rows)
         self.layout.check(rows)
         return rows if self.make_inputs is None else self.make_inputs(rows)
 
     def evaluate(self, rows: np.ndarray) -> np.ndarray:
-        outputs = np.empty((len(rows), self.n_outputs))
-        self._evaluate_rows(self._checked_inputs(rows), outputs)
+        inputs, outputs = self._checked_inputs(rows), np.empty((len(rows), self.n_outputs))
+        if len(rows) < _LEAST_ROWS_FOR_BLAS or self.n_outputs < _LEAST_OUTPUTS_FOR_BLAS or not self._is_matrix:
+            self._evaluate_rows(inputs, outputs)
+            return outputs
+        codes = np.empty((max(_NUMBERS_PER_PRODUCT // self.n_features, 8), self.n_features))
+        for first in range(0, len(rows), len(codes)):
+            block = slice(first, first + len(codes))
+            self._encode_rows(inputs[block], codes)
+            np.matmul(codes[: len(outputs[block])], self._weights, out=outputs[block])
         return outputs
+
+    @property
+    def _is_matrix(self) -> bool:
+        """Whether the values of many observations are one product of dense matrices."""
+        return not self.is_sparse and self._weights.ndim == 2
 
     @functools.cached_property
     def _encode_rows(self) -> Callable[[np.ndarray, np.ndarray], None]:
@@ -190,7 +213,7 @@ class FeaturePolicy(ValuePolicy):
     def encode(self, rows: np.ndarray) -> np.ndarray:
         """The code of each flat observation: its active indices, or its feature vector."""
         codes = np.empty((len(rows), len(self.code)), self.code.dtype)
-        self._encode_rows(self._checked_inputs(np.ascontiguousarray(rows)), codes)
+        self._encode_rows(self._checked_inputs(rows), codes)
         return codes
 
     def gradients(self, rows: np.ndarray, shares: np.ndarray | None = None) -> Any:
@@ -201,13 +224,12 @@ class FeaturePolicy(ValuePolicy):
                 return codes
             blocks = codes.reshape(n, -1, self.n_features) * shares[:, :, None]
             return blocks.sum(axis=1) if self._storage.ndim == 1 else blocks.reshape(n, -1)
-        amounts, counts = np.ones(n), np.ones(n, dtype=np.int32)
-        if shares is not None:
-            which, actions = shares.nonzero()
-            codes = codes[which] * self.n_outputs + actions[:, None]
-            amounts, counts = shares[which, actions].astype(np.float64), np.count_nonzero(shares, axis=1)
-        starts = np.concatenate([[0], np.cumsum(counts * len(self.code))]).astype(np.int32)
-        entries = np.repeat(amounts, len(self.code)), codes.ravel().astype(np.int32), starts
+        shares = np.ones((n, 1)) if shares is None else np.ascontiguousarray(shares, np.float64)
+        shares = shares.reshape(n, self.n_outputs)
+        if (size := np.count_nonzero(shares) * len(self.code)) >= 2**31:
+            raise ValueError(f"The gradients of {n:,} observations would have {size:,} entries; the limit is 2**31.")
+        entries = np.empty(size), np.empty(size, np.int32), np.zeros(n + 1, np.int32)
+        list_gradients(codes, shares, *entries)
         return sparse.csr_array(entries, shape=(n, self._storage.size))
 
     def _spread(self, codes: np.ndarray, vectors: np.ndarray) -> None:
@@ -219,6 +241,7 @@ class FeaturePolicy(ValuePolicy):
         rows, is_batch = self.layout.flatten(observation)
         vectors = codes = self.encode(rows)
         if self.is_sparse:
+            check_memory("The dense form of these features", 8 * len(rows) * self.n_features, "Ask for fewer at once.")
             vectors = np.zeros((len(rows), self.n_features))
             self._spread(codes, vectors)
         elif len(self.code) > self.n_features:

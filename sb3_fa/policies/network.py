@@ -1,4 +1,4 @@
-"""Policies over SB3's torch networks, and the value function and trace through which the rules train them."""
+"""Policies over SB3's torch networks."""
 
 from typing import Any, ClassVar
 
@@ -12,14 +12,13 @@ from stable_baselines3.common.torch_layers import (
     FlattenExtractor,
     NatureCNN,
 )
-from stable_baselines3.common.utils import update_learning_rate
 from stable_baselines3.dqn.policies import QNetwork
 
 from sb3_fa.policies.base import ValuePolicy
 from sb3_fa.policies.deep import with_dueling_head
-from sb3_fa.rules.replay import Targets
 
-_ROWS_PER_FORWARD_PASS = 4096
+#: Bounds the memory of a network's activations.
+ROWS_PER_PASS = 4096
 
 
 class MlpPolicy(ValuePolicy):
@@ -92,16 +91,10 @@ class MlpPolicy(ValuePolicy):
         self.layout.check(rows)
         q = np.empty((len(rows), self.n_outputs))
         with th.no_grad():
-            for first in range(0, len(rows), _ROWS_PER_FORWARD_PASS):
-                block = slice(first, first + _ROWS_PER_FORWARD_PASS)
+            for first in range(0, len(rows), ROWS_PER_PASS):
+                block = slice(first, first + ROWS_PER_PASS)
                 q[block] = self.outputs(self.encode(rows[block])).cpu().numpy()
         return q
-
-    def new_values(self) -> "NetworkValues":
-        return NetworkValues(self)
-
-    def new_trace(self, n_envs: int) -> "NetworkTrace":
-        return NetworkTrace(self.new_values().parameters, n_envs)
 
 
 class CnnPolicy(MlpPolicy):
@@ -122,93 +115,3 @@ def _network_space(space: Any) -> Any:
     if space.shape == ():
         return spaces.flatten_space(space)
     return spaces.MultiDiscrete(space.nvec.ravel()) if isinstance(space, spaces.MultiDiscrete) else space
-
-
-class NetworkValues:
-    """The `Values` of the rules, for a network."""
-
-    def __init__(self, policy: MlpPolicy) -> None:
-        self._policy, self.n_outputs = policy, policy.n_outputs
-        self.parameters = [parameter for parameter in policy.parameters() if parameter.requires_grad]
-
-    def encode(self, observation: np.ndarray, x: np.ndarray) -> None:
-        x[:] = self._policy.encode(observation)
-
-    def outputs(self, x: np.ndarray, q: np.ndarray) -> None:
-        with th.no_grad():
-            q[:] = self._policy.outputs(x[None])[0].cpu().numpy()
-
-    def estimate(self, x: np.ndarray, output: int) -> float:
-        with th.enable_grad():
-            self._estimate = self._policy.outputs(x[None])[0, int(output)]
-        return self._estimate.item()
-
-    def gradients(self) -> tuple[th.Tensor, ...]:
-        """The gradient of the latest estimate."""
-        return th.autograd.grad(self._estimate, self.parameters, materialize_grads=True)
-
-    def nudge(self, x: np.ndarray, output: int, step_size: float, error: float) -> None:
-        self.move(self.gradients(), step_size, error)
-
-    def move(self, directions: Any, step_size: float, error: float) -> None:
-        """w += step_size × error × directions, or what the optimiser makes of that."""
-        for parameter, direction in zip(self.parameters, directions, strict=True):
-            parameter.grad = direction * -float(error)
-        update_learning_rate(self._policy.optimizer, float(step_size))
-        self._policy.optimizer.step()
-
-
-def replay_with_network(
-    policy: MlpPolicy,
-    codes: np.ndarray,
-    next_codes: np.ndarray,
-    batch_size: int,
-    targets: Targets,
-    order: np.ndarray,
-    step_size: float,
-    largest_error: float,
-) -> bool:
-    """`rules.replay.replay` for a network, with a batch in each pass."""
-    values = policy.new_values()
-    for first in range(0, len(order), batch_size):
-        batch, total = order[first : first + batch_size], None
-        for rows in np.array_split(batch, -(len(batch) // -_ROWS_PER_FORWARD_PASS)):
-            goals = targets.returns[rows]
-            if targets.discounts[rows].any():
-                with th.no_grad():
-                    bootstraps = policy.outputs(next_codes[targets.lasts[rows]])[:, 0].cpu().numpy()
-                goals = goals + targets.discounts[rows] * bootstraps
-            with th.enable_grad():
-                estimates = policy.outputs(codes[rows])[:, 0]
-            errors = targets.ratios[rows] * (goals - estimates.detach().cpu().numpy())
-            if not np.abs(errors).max() <= largest_error:
-                return False
-            shares = th.as_tensor(errors / len(batch)).to(estimates)
-            part = th.autograd.grad(estimates, values.parameters, shares, materialize_grads=True)
-            total = part if total is None else tuple(map(th.add, total, part))
-        values.move(total, step_size, 1.0)
-    return True
-
-
-class NetworkTrace:
-    """An accumulating trace per env."""
-
-    def __init__(self, parameters: list[th.nn.Parameter], n_envs: int) -> None:
-        self._amounts = [parameter.new_zeros((n_envs, *parameter.shape)) for parameter in parameters]
-
-    def mark(self, values: NetworkValues, env: int, x: np.ndarray, output: int, gain: float) -> None:
-        for amounts, gradient in zip(self._amounts, values.gradients(), strict=True):
-            amounts[env].add_(gradient, alpha=gain)
-
-    def apply(self, values: NetworkValues, env: int, step_size: float, error: float, decay: float) -> None:
-        trace = [amounts[env] for amounts in self._amounts]
-        values.move(trace, step_size, error)
-        for amounts in trace:
-            amounts.mul_(decay)
-
-    def snapshot(self) -> dict[str, np.ndarray]:
-        return {f"amounts_{i}": amounts.cpu().numpy() for i, amounts in enumerate(self._amounts)}
-
-    def restore(self, saved: dict[str, np.ndarray]) -> None:
-        for i, amounts in enumerate(self._amounts):
-            amounts.copy_(th.as_tensor(saved[f"amounts_{i}"]))

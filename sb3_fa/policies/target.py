@@ -17,10 +17,8 @@ from stable_baselines3.common.policies import BasePolicy
 from sb3_fa.features.layout import Layout
 from sb3_fa.policies.base import ValuePolicy, pack_policy, unpack_policy, write_masks
 from sb3_fa.policies.linear import FeaturePolicy
+from sb3_fa.policies.network import ROWS_PER_PASS
 from sb3_fa.rules.actors import LinearOdds, TableOdds
-
-# Bounds the memory of a network's activations.
-_ROWS_PER_CALL = 4096
 
 
 class Agent(NamedTuple):
@@ -229,9 +227,9 @@ class _Agent(FixedPolicy):
         return observations if self.normalizer is None else self.normalizer.normalize_obs(observations)
 
     def probabilities(self, rows: np.ndarray, action_masks: Any = None) -> np.ndarray:
-        if action_masks is not None or len(rows) <= _ROWS_PER_CALL:
+        if action_masks is not None or len(rows) <= ROWS_PER_PASS:
             return self._probabilities(rows, action_masks)
-        batches = np.split(rows, range(_ROWS_PER_CALL, len(rows), _ROWS_PER_CALL))
+        batches = np.split(rows, range(ROWS_PER_PASS, len(rows), ROWS_PER_PASS))
         return np.concatenate([self._probabilities(batch, None) for batch in batches])
 
     def _probabilities(self, rows: np.ndarray, action_masks: Any) -> np.ndarray:

@@ -10,7 +10,8 @@ from sb3_fa.features.ranges import counts_per_dimension
 from sb3_fa.features.tiles import make_tiles
 from sb3_fa.policies.linear import FeaturePolicy
 
-_MOST_TILINGS = 2**16
+# A position counts in tiles times tilings, which must fit in 63 bits. Each tiling has an offset in each dimension.
+_MOST_TILINGS, _MOST_TILES, _MOST_OFFSETS = 2**16, 2**46, 2**26
 
 
 class TilePolicy(FeaturePolicy):
@@ -43,6 +44,8 @@ class TilePolicy(FeaturePolicy):
             raise ValueError("`groups` must hold one or more lists, each of one or more dimensions.")
         if n_tilings * len(groups) > _MOST_TILINGS:
             raise ValueError(f"`n_tilings` times the number of `groups` must be at most {_MOST_TILINGS:,}.")
+        if n_tilings * sum(map(len, groups)) > _MOST_OFFSETS:
+            raise ValueError(f"`n_tilings` times the dimensions that are tiled must be at most {_MOST_OFFSETS:,}.")
         wraps = _wraps(wrap, size)
         self._make_ranges(discrete_margin=0.5)
         for i in np.flatnonzero(wraps & ~np.isfinite(self.ranges.known).all(axis=0))[:1]:
@@ -50,7 +53,7 @@ class TilePolicy(FeaturePolicy):
         tiles, n_features = make_tiles(
             self.ranges.scaling,
             n_tilings,
-            counts_per_dimension("n_tiles", n_tiles, size),
+            counts_per_dimension("n_tiles", n_tiles, size, _MOST_TILES),
             groups,
             wraps.tolist(),
             None if hash_size is None else check_count("hash_size", hash_size),

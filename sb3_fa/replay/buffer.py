@@ -5,7 +5,6 @@ import operator
 from typing import Any, ClassVar
 
 import numpy as np
-import psutil
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
@@ -15,7 +14,7 @@ from stable_baselines3.common.utils import get_device
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_fa.data.transitions import map_parts, parts_of, space_parts
-from sb3_fa.errors import NotEnoughMemoryError, check_count, check_number
+from sb3_fa.errors import check_count, check_memory, check_number
 from sb3_fa.files import check_format
 from sb3_fa.jit import jit_leaf
 from sb3_fa.replay.frames import Compressor, FrameArray
@@ -23,6 +22,7 @@ from sb3_fa.replay.priorities import Priorities
 from sb3_fa.rules.batch import Batch
 
 BUFFER_FORMAT = 1
+_REMEDY = "Lower `buffer_size`."
 _COLUMNS = ("actions", "rewards", "dones", "timeouts", "ends")
 _SETTINGS = ("observation_space", "action_space", "n_envs", "handle_timeout_termination", "n_steps", "gamma")
 
@@ -38,14 +38,6 @@ def _look_ahead(
             if ends[times[i], envs[i]] or times[i] == newest or k == window.shape[1] - 1:
                 break
             times[i] = (times[i] + 1) % len(rewards)
-
-
-def check_memory(what: str, n_bytes: float) -> None:
-    available = psutil.virtual_memory().available
-    if n_bytes > available:
-        raise NotEnoughMemoryError(
-            f"{what} needs {n_bytes:,.0f} bytes of memory, but {available:,} bytes are available. Lower `buffer_size`."
-        )
 
 
 class ArrayReplayBuffer(NStepReplayBuffer):
@@ -80,7 +72,7 @@ class ArrayReplayBuffer(NStepReplayBuffer):
 
         rows = self.buffer_size, n_envs
         row_bytes = sum(2 * self._stored_bytes(part) for part in parts_of(parts).values()) + 8 * self.action_dim + 13
-        check_memory(f"A replay buffer of {math.prod(rows):,} steps", row_bytes * math.prod(rows))
+        check_memory(f"A replay buffer of {math.prod(rows):,} steps", row_bytes * math.prod(rows), _REMEDY)
         compressors = map_parts(lambda _: Compressor(n_envs), parts)
         self.observations, self.next_observations = (map_parts(self._new_store, parts, compressors) for _ in range(2))
         later = parts_of(self.next_observations)
@@ -152,7 +144,7 @@ class ArrayReplayBuffer(NStepReplayBuffer):
         stores = [store for store in parts_of(self.observations).values() if isinstance(store, FrameArray)]
         per_step = sum(store.compressor.n_bytes for store in stores) / max(self._n_added * self.n_envs, 1)
         n_new = min(n_steps, (self.buffer_size - self.size()) * self.n_envs)
-        check_memory(f"Replay of {n_new:,} more steps, at {per_step:,.0f} bytes each,", n_new * per_step)
+        check_memory(f"Replay of {n_new:,} more steps, at {per_step:,.0f} bytes each,", n_new * per_step, _REMEDY)
 
     def batch(
         self, rows: np.ndarray, n_steps: int, gamma: float, env: VecNormalize | None = None, next_actions: bool = False

@@ -20,33 +20,29 @@ class Targets(NamedTuple):
 
 @jit_leaf
 def extend_targets(
-    returns: np.ndarray,
-    discounts: np.ndarray,
-    lasts: np.ndarray,
-    ratios: np.ndarray,
-    ends: np.ndarray,
-    lengths: np.ndarray,
+    returns: np.ndarray, discounts: np.ndarray, lasts: np.ndarray, ratios: np.ndarray, ends: np.ndarray, n_steps: int
 ) -> None:
-    """Turn one-step `Targets` into ones of `lengths[t]` steps, or of the rest of the episode, in place."""
+    """Turn one-step `Targets` into ones of `n_steps` steps, or of the rest of the episode, in place.
+
+    An episode is cut into blocks of `n_steps`. A target is the rest of its own block, and the start of the next one.
+    """
     first = 0
     for end in range(len(ends)):
         if ends[end] or end == len(ends) - 1:
-            # From `tail` on, every target reaches the end, so each builds on the next in one backward pass.
-            tail = end
-            while tail > first and lengths[tail - 1] > end - tail + 1:
-                tail -= 1
-            for t in range(first, tail):
-                for later in range(t + 1, t + min(lengths[t], end - t + 1)):
-                    returns[t] += discounts[t] * returns[later]
-                    discounts[t], lasts[t], ratios[t] = (
-                        discounts[t] * discounts[later],
-                        later,
-                        ratios[t] * ratios[later],
-                    )
-            for t in range(end - 1, tail - 1, -1):
-                returns[t] += discounts[t] * returns[t + 1]
-                discounts[t], lasts[t], ratios[t] = discounts[t] * discounts[t + 1], end, ratios[t] * ratios[t + 1]
-            first = end + 1
+            while first <= end:
+                last = first + min(n_steps - 1, end - first)
+                for t in range(last - 1, first - 1, -1):
+                    returns[t] += discounts[t] * returns[t + 1]
+                    discounts[t], lasts[t], ratios[t] = discounts[t] * discounts[t + 1], last, ratios[t] * ratios[t + 1]
+                total, discount, ratio, later = 0.0, 1.0, 1.0, last
+                for t in range(first + 1, last + 1 if last < end else 0):
+                    if later < end:
+                        later += 1
+                        total += discount * returns[later]
+                        discount, ratio = discount * discounts[later], ratio * ratios[later]
+                    returns[t] += discounts[t] * total
+                    discounts[t], lasts[t], ratios[t] = discounts[t] * discount, later, ratios[t] * ratio
+                first = last + 1
 
 
 def replay(

@@ -4,12 +4,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sb3_fa.errors import check_memory
 from sb3_fa.jit import jit_methods
 from sb3_fa.rules.values import DenseValues, SparseValues
 
 #: What is left of a trace when it no longer matters.
 NEGLIGIBLE = 1e-10
 _ALMOST_SUBNORMAL = 1e-200
+
+
+def _check_room(n_envs: int, n_weights: int, bytes_each: int) -> None:
+    what = f"Keeping {n_envs:,} traces of {n_weights:,} weights"
+    check_memory(what, n_envs * n_weights * bytes_each, "Use fewer envs or features, or `n_steps` in their place.")
 
 
 @jit_methods
@@ -33,6 +39,7 @@ class SparseTrace(NamedTuple):
         cls, n_envs: int, n_weights: int, cutoff: float = NEGLIGIBLE, steps_between_pruning: int = 32
     ) -> "SparseTrace":
         table = (n_envs, n_weights)
+        _check_room(*table, bytes_each=4)
         sizes, ages = np.zeros((2, n_envs), dtype=np.int64)
         lists = np.zeros(table, np.uint32), np.zeros(table), np.zeros(table, np.uint32)
         return cls(*lists, sizes, ages, cutoff, steps_between_pruning)
@@ -86,6 +93,9 @@ class SparseTrace(NamedTuple):
                     self.slots[env, addresses[slot]] = slot
             self.sizes[env] = size
 
+    def clear(self) -> None:
+        self.sizes[:] = self.ages[:] = 0
+
     def snapshot(self) -> dict[str, np.ndarray]:
         longest = self.sizes.max()
         lists = {"addresses": self.addresses[:, :longest], "amounts": self.amounts[:, :longest]}
@@ -94,10 +104,11 @@ class SparseTrace(NamedTuple):
     def restore(self, saved: dict[str, np.ndarray]) -> None:
         self.sizes[:], self.ages[:] = saved["sizes"], saved["ages"]
         for env, size in enumerate(self.sizes):
-            slots = np.arange(size)
-            self.addresses[env, slots] = saved["addresses"][env, slots]
-            self.amounts[env, slots] = saved["amounts"][env, slots]
-            self.slots[env, self.addresses[env, slots]] = slots
+            addresses, slots = saved["addresses"][env, :size].astype(np.uint32), np.arange(size)
+            if len(np.unique(addresses[addresses < self.slots.shape[1]])) != size:
+                raise ValueError("The saved trace is damaged.")
+            self.addresses[env, :size], self.amounts[env, :size] = addresses, saved["amounts"][env, :size]
+            self.slots[env, addresses] = slots
 
 
 @jit_methods
@@ -105,6 +116,11 @@ class DenseTrace(NamedTuple):
     """A full vector per env, with the methods of `SparseTrace`."""
 
     amounts: np.ndarray  # (n_envs, n_weights)
+
+    @classmethod
+    def zeros(cls, n_envs: int, n_weights: int) -> "DenseTrace":
+        _check_room(n_envs, n_weights, bytes_each=8)
+        return cls(np.zeros((n_envs, n_weights)))
 
     def overlap(self, values: DenseValues, env: int, x: np.ndarray, output: int) -> float:
         return values.project(self.amounts[env], x, output)
@@ -123,6 +139,9 @@ class DenseTrace(NamedTuple):
             amount = amounts[i]
             values.weights[i] += change * amount
             amounts[i] = amount * decay if abs(amount) > _ALMOST_SUBNORMAL else 0.0
+
+    def clear(self) -> None:
+        self.amounts[:] = 0
 
     def snapshot(self) -> dict[str, np.ndarray]:
         return {"amounts": self.amounts}

@@ -89,6 +89,56 @@ class NStepRule(NamedTuple):
 
 
 @jit_methods
+class LongNStepRule(NamedTuple):
+    """`NStepRule` at a cost per step that does not grow with n.
+
+    Once in n steps, a backward pass sums the waiting steps from each one on. A return is then one of those sums, and a
+    running sum of the steps that have come since. A sum is a row of its return, its discount and its ratio.
+    """
+
+    plain: NStepRule
+    older: np.ndarray  # (n_envs, n_steps, 3); row k sums the last k + 1 steps of the pass
+    n_older: np.ndarray  # (n_envs,)
+    newer: np.ndarray  # (n_envs, 3)
+
+    @classmethod
+    def around(cls, plain: NStepRule, n_envs: int) -> "LongNStepRule":
+        return cls(plain, np.zeros((n_envs, plain.n_steps, 3)), np.zeros(n_envs, np.int64), np.zeros((n_envs, 3)))
+
+    def update(self, values: Values, window: Window, env: int, outcome: Outcome) -> bool:
+        n, gamma, newer = self.plain.n_steps, self.plain.gamma, self.newer[env]
+        if outcome.ending != RUNNING or window.lengths[env] != n:
+            self.n_older[env] = 0
+            return self.plain.update(values, window, env, outcome)
+        if self.n_older[env] == 0:
+            total, discount, ratio = newer[0], newer[1], newer[2] = 0.0, 1.0, 1.0
+            for k in range(n):
+                place, row = window.place(env, n - 1 - k), self.older[env, k]
+                row[0] = total = window.rewards[env, place] + gamma * total
+                row[1], row[2] = discount, ratio = gamma * discount, window.ratios[env, place] * ratio
+            self.n_older[env] = n
+        else:
+            place = window.place(env, n - 1)
+            newer[0] += newer[1] * window.rewards[env, place]
+            newer[1], newer[2] = gamma * newer[1], window.ratios[env, place] * newer[2]
+        self.n_older[env] -= 1
+        older = self.older[env, self.n_older[env]]
+        # R̄ is 0 unless γ is 1.
+        target = older[0] + older[1] * (newer[0] + newer[1] * outcome.bootstrap) - n * self.plain.average_reward[0]
+        return self.plain.correct_oldest(values, window, env, target, older[2] * newer[2], outcome)
+
+    def snapshot(self) -> dict[str, np.ndarray]:
+        sums = {"older": self.older[:, : self.n_older.max()], "n_older": self.n_older, "newer": self.newer}
+        return {**sums, "gamma": np.array(self.plain.gamma)}
+
+    def restore(self, saved: dict[str, np.ndarray]) -> None:
+        """The sums only keep the rounding as it was. Without them, the next step makes a new pass."""
+        if saved.get("gamma") == self.plain.gamma:
+            self.older[:, : saved["older"].shape[1]], self.newer[:] = saved["older"], saved["newer"]
+            self.n_older[:] = saved["n_older"].clip(0, self.plain.n_steps)
+
+
+@jit_methods
 class TraceRule(NamedTuple):
     """w += α δ z, with δ = r + γ × bootstrap − q̂ and an eligibility trace z = ρ (γλ z + x) (chapter 12).
 

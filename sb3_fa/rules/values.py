@@ -4,7 +4,8 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from sb3_fa.jit import jit_helper, jit_methods
+from sb3_fa.jit import jit_leaf, jit_methods
+from sb3_fa.rules.dot import dot
 
 
 class Values(Protocol):
@@ -76,21 +77,6 @@ class SparseValues(NamedTuple):
             self.weights[self.address(active[i], output)] += change
 
 
-@jit_helper
-def dot(left: np.ndarray, right: np.ndarray, n: int) -> float:
-    """The dot product of the first n entries. Four sums in a fixed order are fast, and round alike everywhere."""
-    a = b = c = d = 0.0
-    for block in range(n >> 2):
-        i = block << 2
-        a += left[i] * right[i]
-        b += left[i + 1] * right[i + 1]
-        c += left[i + 2] * right[i + 2]
-        d += left[i + 3] * right[i + 3]
-    for i in range(n & ~3, n):
-        a += left[i] * right[i]
-    return (a + b) + (c + d)
-
-
 @jit_methods
 class DenseValues(NamedTuple):
     """Linear in a dense vector. Outputs differ in their block of weights, or else in their block of features."""
@@ -135,3 +121,19 @@ def evaluate_rows(values: Values, x: np.ndarray, inputs: np.ndarray, outputs: np
 def encode_rows(values: Values, inputs: np.ndarray, codes: np.ndarray) -> None:
     for row in range(len(inputs)):
         values.encode(inputs[row], codes[row])
+
+
+@jit_leaf
+def list_gradients(
+    codes: np.ndarray, shares: np.ndarray, amounts: np.ndarray, addresses: np.ndarray, starts: np.ndarray
+) -> None:
+    """Σ share × ∇estimate over the outputs, for each sparse code, as the three arrays of a CSR matrix."""
+    at, n_outputs = 0, shares.shape[1]
+    for row in range(len(codes)):
+        for output in range(n_outputs):
+            if shares[row, output] != 0.0:
+                for i in range(codes.shape[1]):
+                    place = np.uint64(at + i)
+                    amounts[place], addresses[place] = shares[row, output], codes[row, i] * n_outputs + output
+                at += codes.shape[1]
+        starts[row + 1] = at

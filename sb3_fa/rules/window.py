@@ -8,6 +8,7 @@ from sb3_fa.jit import jit_methods
 
 #: The most memory that waiting steps may take.
 LARGEST_WINDOW_BYTES = 2**32
+MOST_WAITING_STEPS = LARGEST_WINDOW_BYTES // 32
 _RINGS = ("codes", "outputs", "rewards", "ratios")
 
 

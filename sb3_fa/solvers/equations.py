@@ -12,8 +12,8 @@ from sb3_fa.policies.linear import FeaturePolicy
 from sb3_fa.rules.traces import NEGLIGIBLE
 from sb3_fa.rules.updates import WHOLE_EPISODE
 
-# Rows per matrix product: few enough to stay in the cache if dense, or for λ's rows to fit in memory if sparse.
-_DENSE_NUMBERS, _LEAST_DENSE_ROWS, _SPARSE_ROWS_WITH_TRACES = 2**19, 1024, 2**13
+# Rows per matrix product: few enough to stay in the cache if dense, or to fit in memory if sparse.
+_DENSE_NUMBERS, _LEAST_DENSE_ROWS, _SPARSE_ENTRIES, _SPARSE_ROWS_WITH_TRACES = 2**19, 1024, 2**23, 2**13
 
 
 class Terms(NamedTuple):
@@ -52,7 +52,8 @@ class Recipe(NamedTuple):
     def terms(self, steps: Steps, n_wanted: int) -> Iterator[Terms]:
         """The terms of the first steps, some rows at a time. An episode that is cut off counts as truncated."""
         policy, targets = self.policy, steps.targets(self.gamma, self.n_steps)
-        n_rows = _SPARSE_ROWS_WITH_TRACES if self.trace_decay else steps.size
+        n_rows = max(_SPARSE_ENTRIES // (len(policy.code) * policy.n_outputs), 1)
+        n_rows = min(n_rows, _SPARSE_ROWS_WITH_TRACES) if self.trace_decay else n_rows
         if not policy.is_sparse:
             n_rows = max(_DENSE_NUMBERS // policy.weights.size, _LEAST_DENSE_ROWS)
         ends = np.append(np.flatnonzero(steps.ends), steps.size - 1)

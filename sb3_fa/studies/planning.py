@@ -23,12 +23,13 @@ from sb3_fa.errors import check_count, check_names
 from sb3_fa.studies.identity import digest
 from sb3_fa.studies.runs import Setup
 
+_MOST_SEEDS = 2**24
 _BY_NAME = {"a2c": A2C, "ddpg": DDPG, "dqn": DQN, "ppo": PPO, "sac": SAC, "td3": TD3, **ALGORITHMS}
 
 
 def seed_list(seeds: Any) -> list[int]:
     if not isinstance(seeds, Iterable) or isinstance(seeds, str):
-        return list(range(check_count("seeds", seeds)))
+        return list(range(check_count("seeds", seeds, high=_MOST_SEEDS)))
     listed = [check_count("seeds", seed, low=0) for seed in seeds]
     if not listed or len(set(listed)) < len(listed):
         raise ValueError(f"`seeds` must be a count, or a list of different seeds, not {listed}.")

@@ -119,7 +119,9 @@ def run(setup: Setup, seed: int) -> np.ndarray:
             model.env.close()
         if not isinstance(model, OnlineAlgorithm):
             has_diverged |= not all(parameter.isfinite().all() for parameter in model.policy.parameters())
-        return recorder.table(has_diverged)
+        table = recorder.table(has_diverged)
+        vars(model).clear()  # it is in a cycle, so its weights would stay until a full collection
+        return table
 
 
 @contextlib.contextmanager

@@ -11,7 +11,7 @@ import gymnasium as gym
 
 from sb3_fa.configs import preset_file
 from sb3_fa.errors import require_extra
-from sb3_fa.zoo import register
+from sb3_fa.zoo import flags, register
 
 
 class Script(NamedTuple):
@@ -28,7 +28,7 @@ SCRIPTS = {
     "plot-train": Script("rl_zoo3.plots.plot_train", "plot the training episodes", _PLOTTING),
     "all-plots": Script("rl_zoo3.plots.all_plots", "plot and tabulate the evaluations", _PLOTTING),
 }
-#: Each module has `add_arguments(parser)` and `run(arguments)`.
+#: Each module has `run(arguments)`, and `flags` has a function of its name.
 TOOLS = {
     "evaluate": Script("sb3_fa.zoo.evaluate", "estimate a policy's value, with an interval"),
     "score": Script("sb3_fa.zoo.score", "score an Atari agent as the DQN papers do"),
@@ -50,33 +50,34 @@ def main(argv: list[str] | None = None) -> None:
     script = SCRIPTS[name]
     try:
         require_extra("zoo", *script.needs)
-        flags = _with_preset(argv[1:]) if name == "train" else argv[1:]
+        words = _with_preset(argv[1:]) if name == "train" else argv[1:]
         register()
     except (ModuleNotFoundError, ValueError) as error:
         parser.exit(1, f"sb3-fa: {error}\n")
-    sys.argv = [f"sb3-fa {name}", *flags]
+    sys.argv = [f"sb3-fa {name}", *words]
     # The Zoo's plots package imports its own scripts, which is harmless.
     warnings.filterwarnings("ignore", "'rl_zoo3.* found in sys.modules", RuntimeWarning)
     runpy.run_module(script.module, run_name="__main__")
 
 
-def _with_preset(flags: list[str]) -> list[str]:
+def _with_preset(words: list[str]) -> list[str]:
     """`--preset NAME` stands for a `--conf-file` that is shipped."""
     parser = argparse.ArgumentParser("sb3-fa train", add_help=False, allow_abbrev=False)
     parser.add_argument("--preset")
-    known, rest = parser.parse_known_args(flags)
+    known, rest = parser.parse_known_args(words)
     if known.preset is None:
-        return flags
+        return words
     if any(flag.startswith(("--conf", "-conf")) for flag in rest):
         raise ValueError("Give either --preset or --conf-file.")
     return [*rest, "--conf-file", str(preset_file(known.preset))]
 
 
 def _run_tool(name: str, argv: list[str]) -> None:
-    tool = importlib.import_module(TOOLS[name].module)
-    parser = argparse.ArgumentParser(f"sb3-fa {name}", description=tool.__doc__)
-    tool.add_arguments(parser)
+    add_arguments = getattr(flags, name)
+    parser = argparse.ArgumentParser(f"sb3-fa {name}", description=add_arguments.__doc__)
+    add_arguments(parser)
+    arguments = parser.parse_args(argv)
     try:
-        tool.run(parser.parse_args(argv))
+        importlib.import_module(TOOLS[name].module).run(arguments)
     except (ModuleNotFoundError, OSError, ValueError, gym.error.Error) as error:
         parser.exit(1, f"{parser.prog}: {error}\n")

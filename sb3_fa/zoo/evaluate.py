@@ -1,13 +1,7 @@
-"""Estimate what a policy is worth from its start states, with a bootstrap interval over episodes.
-
-With --model and --env, the model is run and LSTD fits its steps. With --data alone, LSTD estimates the policy that
-made the data. With --model and --data, LSTDQ estimates the model from those data.
-"""
+"""The `evaluate` command."""
 
 import argparse
 import itertools
-import json
-from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -19,23 +13,6 @@ from sb3_fa.data import Transitions, as_transitions
 from sb3_fa.features.layout import Layout
 
 _MOST_JOINT_DIMENSIONS, _MOST_PAIRED_DIMENSIONS, _MOST_DIMENSIONS = 2, 8, 512
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--model", type=Path, help="a checkpoint of SB3, sb3-contrib or sb3_fa, from a source that you trust")
-    add("--env", help="a Gymnasium id: the env to run, or the spaces of data that carry none")
-    add("--data", type=Path, help="Transitions (.npz), or a saved replay buffer (.pkl) that you trust")
-    add("--gamma", type=float, help="the discount (default: the model's, or 0.99)")
-    add("-n", "--n-steps", type=float, default=100_000, help="steps to run the model for (default: %(default)s)")
-    add("--stochastic", action="store_true", help="the model draws its actions, in place of acting greedily")
-    add("--vec-normalize", type=Path, help="the model's saved VecNormalize (default: the Zoo's, beside the model)")
-    add("--policy", help="the features (default: a table for discrete observations, or else tiles)")
-    add("--policy-kwargs", type=json.loads, help='their settings as JSON, such as {"n_tilings": 16}')
-    add("--trace-decay", type=float, default=0.9, help="λ of LSTD (default: %(default)s)")
-    add("--ridge", type=float, default=0.0, help="added to the diagonal of A (default: %(default)s)")
-    add("--level", type=float, default=0.95, help="the interval's coverage (default: %(default)s)")
-    add("--seed", type=int, default=0, help="(default: %(default)s)")
 
 
 def run(args: argparse.Namespace) -> None:

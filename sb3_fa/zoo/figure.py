@@ -1,19 +1,12 @@
-"""Draw figures of Sutton & Barto, 2nd ed., and print what each one measured."""
+"""The `figure` command."""
 
 import argparse
 import inspect
 import time
-from pathlib import Path
 
 from sb3_fa.errors import check_names, require_extra
 from sb3_fa.figures import FIGURES
 from sb3_fa.files import atomic_write
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("names", nargs="+", metavar="NAME", help=f"all, or some of: {', '.join(FIGURES)}")
-    parser.add_argument("--out", type=Path, default=Path("figures"), help="the folder (default: %(default)s)")
-    parser.add_argument("--code", action="store_true", help="print a script that draws it, to read and change")
 
 
 def run(args: argparse.Namespace) -> None:

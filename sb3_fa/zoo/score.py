@@ -1,23 +1,9 @@
-"""Score an Atari agent by the protocol of the DQN papers: whole games, true scores, no-op starts and a frame cap."""
+"""The `score` command."""
 
 import argparse
-from pathlib import Path
 
 from sb3_fa.algorithms import load_agent
 from sb3_fa.analysis import evaluate_atari
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--env", required=True, help="the game's id, such as PongNoFrameskip-v4")
-    add("--model", type=Path, help="a checkpoint from a source that you trust (default: act at random)")
-    add("-n", "--n-episodes", type=int, default=30, help="whole games (default: %(default)s)")
-    add("--epsilon", type=float, default=0.05, help="the share of random actions (default: %(default)s)")
-    add("--noop-max", type=int, default=30, help="the most idle frames at the start (default: %(default)s)")
-    add("--max-frames", type=int, default=18_000, help="the frames after which a game ends (default: %(default)s)")
-    add("--frame-skip", type=int, help="(default: as in training, where that was on one of our envs, or else 4)")
-    add("--crop", action="store_const", const=True, help="the 2013 crop, for a model that does not know of it")
-    add("--seed", type=int, default=0, help="(default: %(default)s)")
 
 
 def run(args: argparse.Namespace) -> None:

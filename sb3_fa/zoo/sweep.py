@@ -1,7 +1,4 @@
-"""Run a study from a YAML file, whose keys are the arguments of `run_many`, and write its episodes as CSV.
-
-Finished runs are kept in the output folder, so the same command goes on where a killed one stopped.
-"""
+"""The `sweep` command."""
 
 import argparse
 import re
@@ -15,12 +12,6 @@ from sb3_fa.configs import with_numbers
 from sb3_fa.files import atomic_write
 from sb3_fa.studies import run_many
 from sb3_fa.zoo.config import LINEAR_RATE
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", type=Path, help="the study")
-    parser.add_argument("--out", type=Path, help="the output folder (default: the file's `out`, or its own name)")
-    parser.add_argument("--n-jobs", type=int, help="runs at a time (default: the file's `n_jobs`, or one per core)")
 
 
 def run(args: argparse.Namespace) -> None:

@@ -110,7 +110,7 @@ def test_on_policy_rules_match_the_reference(features, way):
     model, w, episodes = recorded(algorithm, features, **options)
     reference = Reference(lambda s, _: model.policy.features(s), w, 0.05 * features[2], 1, 0.9, 0, "expected")
     for episode in ([step._replace(action=0) for step in episode] for episode in episodes):
-        reference.traces(episode, 0.8, way) if isinstance(way, str) else reference.n_step(episode, way)
+        list(reference.traces(episode, 0.8, way) if isinstance(way, str) else reference.n_step(episode, way))
     np.testing.assert_allclose(weights_of(model), reference.w, atol=1e-9)
 
 

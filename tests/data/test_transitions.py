@@ -124,7 +124,7 @@ def test_a_minari_data_set_gives_its_episodes(tmp_path, monkeypatch):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
     recorder = Recorder(gym.make("CartPole-v1", max_episode_steps=20))
     collect(None, recorder, 200, seed=0)
-    episodes, buffers = episodes_of(recorder.log), []
+    episodes, buffers = episodes_of([*recorder.log[:-1], recorder.log[-1]._replace(truncated=True)]), []
     for episode in episodes:
         observations, actions, rewards, next_observations, *flags = map(np.array, zip(*episode, strict=True))
         columns = np.vstack([observations, next_observations[-1:]]), actions, rewards, *flags

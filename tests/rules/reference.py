@@ -7,11 +7,14 @@ import numpy as np
 
 def episodes_of(log):
     ends = [i + 1 for i, step in enumerate(log) if step.terminated or step.truncated]
-    return [log[start:end] for start, end in itertools.pairwise([0, *ends])]
+    return [log[start:end] for start, end in itertools.pairwise([0, *ends, len(log)]) if start < end]
 
 
 class Reference:
-    """`gradient(s, a)` is the feature vector of a pair, shaped like the flat weights `w`."""
+    """`gradient(s, a)` is the feature vector of a pair, shaped like the flat weights `w`.
+
+    Each rule is a generator that yields after every step, so that several envs can take turns.
+    """
 
     def __init__(self, gradient, w, step, n_actions, gamma, epsilon, bootstrap):
         self.gradient, self.w, self.step = gradient, w.copy(), step
@@ -34,9 +37,9 @@ class Reference:
         return q.max()
 
     def n_step(self, episode, n, beta=0.0):
-        last = len(episode) - 1
-        for t in range(last + 1):
-            due = range(max(t - n + 1, 0), t + 1) if t == last else [t - n + 1] if t >= n - 1 else []
+        for t, step in enumerate(episode):
+            is_last = step.terminated or step.truncated
+            due = range(max(t - n + 1, 0), t + 1) if is_last else [t - n + 1] if t >= n - 1 else []
             tail, baseline = self.bootstrap(episode, t), self.average_reward
             for tau in due:
                 rewards = sum(self.gamma ** (i - tau) * (episode[i].reward - baseline) for i in range(tau, t + 1))
@@ -44,6 +47,7 @@ class Reference:
                 error = rewards + self.gamma ** (t + 1 - tau) * tail - self.w @ x
                 self.w += self.step * error * x
                 self.average_reward += beta * error
+            yield
 
     def traces(self, episode, decay, kind):
         z, q_old = np.zeros_like(self.w), 0.0
@@ -62,3 +66,4 @@ class Reference:
                 self.w += self.step * error * z
             if self.kind == "max" and explores:
                 z[:] = 0
+            yield

@@ -55,9 +55,10 @@ def compare(method, features, epsilon, env, n_steps=300, tolerance=1e-9):
     reference = Reference(gradient, first_weights, 0.05 * scale, 3, 1.0 if beta else 0.9, epsilon, bootstrap)
     for episode in episodes_of(env.log):
         if "trace_decay" in options:
-            reference.traces(episode, 0.8, options.get("trace", "dutch"))
+            list(reference.traces(episode, 0.8, options.get("trace", "dutch")))
         else:
-            reference.n_step(episode, 10**9 if algorithm is MonteCarloControl else options.get("n_steps", 1), beta)
+            n_steps = 10**9 if algorithm is MonteCarloControl else options.get("n_steps", 1)
+            list(reference.n_step(episode, n_steps, beta))
     assert np.abs(reference.w - first_weights).max() > 0.01
     np.testing.assert_allclose(weights_of(model), reference.w, rtol=0, atol=tolerance)
     if beta:

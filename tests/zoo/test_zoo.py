@@ -8,6 +8,7 @@ import yaml
 from stable_baselines3.common.monitor import load_results
 
 import sb3_fa
+from sb3_fa.algorithms.online import OnlineAlgorithm
 from sb3_fa.analysis import true_values, value_error
 from sb3_fa.configs import CONFIG_FOLDER, preset_file
 from sb3_fa.envs import CompiledVecEnv
@@ -37,7 +38,7 @@ def run(tmp_path, monkeypatch):
 
         return spy
 
-    for cls in (sb3_fa.algorithms.online.OnlineAlgorithm, sb3_fa.DQN):
+    for cls in (OnlineAlgorithm, sb3_fa.DQN):
         monkeypatch.setattr(cls, "learn", spying(cls.learn))
 
     def run(command):

@@ -1,8 +1,10 @@
 """DQN's steps in the env: exploring, checking what comes back, and storing it."""
 
+import operator
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 from stable_baselines3.common.base_class import maybe_make_env
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.type_aliases import GymEnv, RolloutReturn, TrainFreq, TrainFrequencyUnit
@@ -15,8 +17,9 @@ from sb3_fa.algorithms.games import game_as_before
 from sb3_fa.algorithms.interrupts import Interrupts
 from sb3_fa.algorithms.masks import MaskReader
 from sb3_fa.algorithms.wrapping import as_vec_env
-from sb3_fa.data.transitions import map_parts
+from sb3_fa.data.transitions import map_parts, parts_of, space_parts
 from sb3_fa.envs.atari import is_atari, make_atari_vec_env
+from sb3_fa.features.layout import Layout, first_invalid_row
 from sb3_fa.replay import ArrayReplayBuffer
 from sb3_fa.rules.actors import act_on_rows
 from sb3_fa.step import FINAL, NOW
@@ -43,6 +46,8 @@ class Acting(Networks):
         self._cached_backend = self._masks = None
         self._allowed = np.ones((2, env.num_envs, self.action_space.n), dtype=bool)
         self._has_own_predict = type(self).predict is not Networks.predict or not self._acts_on_values
+        parts = parts_of(space_parts(self.observation_space)).items()
+        self._discrete_parts = [(key, Layout(part)) for key, part in parts if not isinstance(part, spaces.Box)]
         self._check_step(self._last_obs, np.zeros(env.num_envs), [])
         if env.has_attr("action_masks"):
             self._masks = MaskReader(env, self._allowed)
@@ -89,14 +94,30 @@ class Acting(Networks):
 
     def _check_step(self, observations: Any, rewards: np.ndarray, infos: list[dict[str, Any]]) -> None:
         finals = {env: info["terminal_observation"] for env, info in enumerate(infos) if "terminal_observation" in info}
-        if is_finite(observations) and is_finite(rewards) and (not finals or is_finite(finals)):
+        if (
+            is_finite(rewards)
+            and not self._fault(observations)
+            and not (finals and any(map(self._fault, finals.values())))
+        ):
             return
         self._last_obs = None  # the next `learn` resets the env
         for env, reward in enumerate(rewards):
-            seen = [map_parts(lambda part, env=env: part[env], observations), finals.get(env, 0)]
-            if not np.isfinite(reward) or not all(map(is_finite, seen)):
-                what = "observation" if np.isfinite(reward) else "reward"
-                raise ValueError(f"The {what} at timestep {self.num_timesteps}, in env {env}, is NaN or infinite.")
+            where = f"at timestep {self.num_timesteps}, in env {env},"
+            if not np.isfinite(reward):
+                raise ValueError(f"The reward {where} is NaN or infinite.")
+            now = map_parts(operator.itemgetter(env), observations)
+            for fault in filter(None, map(self._fault, [now, finals.get(env, now)])):
+                raise ValueError(f"The observation {where} is {fault}.")
+
+    def _fault(self, observations: Any) -> str | None:
+        """What is wrong with one observation or a batch, if anything."""
+        if not is_finite(observations):
+            return "NaN or infinite"
+        for key, layout in self._discrete_parts:
+            rows = np.array(observations if key is None else observations[key], np.float64).reshape(-1, layout.size)
+            if (row := first_invalid_row(rows, layout.limits)) >= 0:
+                return f"invalid: {layout.describe_invalid(rows[row])}"
+        return None
 
     def collect_rollouts(
         self,

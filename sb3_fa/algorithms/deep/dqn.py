@@ -16,11 +16,22 @@ from stable_baselines3.dqn.dqn import DQN as StockDQN
 from sb3_fa.algorithms.checkpoint import append_state, decoded, open_checkpoint, read_attributes
 from sb3_fa.algorithms.deep.acting import Acting, built_if_atari
 from sb3_fa.algorithms.deep.memory import STOCK_BUFFERS, Memory
+from sb3_fa.algorithms.deep.networks import as_completed
 from sb3_fa.algorithms.deep.presets import preset_arguments
 from sb3_fa.algorithms.games import game_as_saved
 from sb3_fa.algorithms.interrupts import Interrupts
 from sb3_fa.algorithms.schedules import checked_step_size, constant_of
-from sb3_fa.errors import DivergenceError, argument_names, check_count, check_flag, check_names, check_number
+from sb3_fa.algorithms.wrapping import check_env_fits
+from sb3_fa.data.transitions import parts_of, space_parts
+from sb3_fa.errors import (
+    DivergenceError,
+    argument_names,
+    check_count,
+    check_flag,
+    check_memory,
+    check_names,
+    check_number,
+)
 from sb3_fa.files import atomic_write
 from sb3_fa.policies import ValuePolicy
 from sb3_fa.policies.deep import CentredCnn
@@ -126,6 +137,10 @@ class DQN(Memory, Acting):
         least.update({} if self.exploration_steps is None else {"exploration_steps": 0})
         for name, low in least.items():
             setattr(self, name, check_count(name, getattr(self, name), low))
+        check_count("stats_window_size", self._stats_window_size)
+        self.seed = None if self.seed is None else check_count("seed", self.seed, 0, 2**32 - 1)
+        n_numbers = sum(math.prod(part.shape) for part in parts_of(space_parts(self.observation_space)).values())
+        check_memory(f"A batch of {self.batch_size:,}", 8 * self.batch_size * n_numbers, "Lower `batch_size`.")
         check_number("target_update_interval", self.target_update_interval, 1)
         check_number("learning_starts", self.learning_starts, 0)
         for name in ("gamma", "tau", "exploration_initial_eps", "exploration_final_eps"):
@@ -163,6 +178,7 @@ class DQN(Memory, Acting):
         if self.env is None:
             raise AssertionError("The model has no env to learn on. Pass `env` to `load`, or call `set_env`.")
         self._check_arguments()
+        check_env_fits(self)
         self._convert_train_freq()
         self._allocate_buffer()
         self._check_buffer()
@@ -187,11 +203,14 @@ class DQN(Memory, Acting):
         self._interrupts = Interrupts()
         try:
             with self._interrupts:
-                return super().learn(total_timesteps, callback, log_interval, name, reset_num_timesteps, progress_bar)
+                super().learn(total_timesteps, callback, log_interval, name, reset_num_timesteps, progress_bar)
         finally:
             self._interrupts = Interrupts()
             if isinstance(self.policy, ValuePolicy):
                 self.policy.exploration_rate = self.exploration_rate
+        if self._is_linear and self.num_timesteps:
+            self.policy.warn_if_warming_up(self.n_envs)
+        return self
 
     def train(self, gradient_steps: int, batch_size: int = 100) -> None:
         if self._is_warming_up:
@@ -242,7 +261,8 @@ class DQN(Memory, Acting):
                 f"The values diverged at timestep {self.num_timesteps}. Lower `learning_rate` or `gamma`, "
                 "raise `target_update_interval`, or scale the rewards and observations."
             )
-        backend.descend(slopes, self.max_grad_norm)
+        backend.differentiate(slopes)
+        backend.step(self.max_grad_norm)
         if weights is not None:
             self.replay_buffer.priorities.assign(rows, (np.abs(errors) + _LEAST_PRIORITY) ** self.priority_exponent)
         return loss
@@ -253,7 +273,7 @@ class DQN(Memory, Acting):
 
     def _excluded_save_params(self) -> list[str]:
         ours = ["_rng", "_predicting_rng", "_interrupts", "_masks", "_cached_backend", "_is_ready_to_update"]
-        ours += ["_has_own_predict", "_is_linear", "_allowed"]
+        ours += ["_has_own_predict", "_is_linear", "_allowed", "_discrete_parts"]
         return [*super()._excluded_save_params(), *ours]
 
     def save(self, path: Any, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:
@@ -280,6 +300,8 @@ class DQN(Memory, Acting):
             check_names("argument", kwargs, cls.argument_names() | saved.keys())
             if not state:
                 kwargs = {**_for_stock_checkpoint(path, saved), **kwargs}
+            if kwargs.get("policy_kwargs") is not None:
+                kwargs["policy_kwargs"] = as_completed(kwargs["policy_kwargs"], *decoded(saved, "policy_kwargs"))
             env = game_as_saved(env, file)
             model = super().load(file, env, device, custom_objects, print_system_info, force_reset, **kwargs)
         if state and "seed" not in kwargs:

@@ -19,8 +19,9 @@ from sb3_fa.policies import POLICY_ALIASES, ValuePolicy
 from sb3_fa.policies.base import choose_actions
 from sb3_fa.policies.deep import Cnn2013Policy, DuelingHead, dueling_policy
 from sb3_fa.policies.linear import FeaturePolicy
+from sb3_fa.policies.network import ROWS_PER_PASS
 
-_ROWS_PER_PASS, _IMAGES_PER_PASS = 4096, 64
+_IMAGES_PER_PASS = 64
 
 
 class Networks(StockDQN):
@@ -102,7 +103,7 @@ class Networks(StockDQN):
         if not is_finite(batch):
             raise ValueError("An observation must not be NaN or infinite.")
         backend, parts = self._backend, list(parts_of(batch).values())
-        size = _IMAGES_PER_PASS if any(part.ndim > 3 for part in parts) else _ROWS_PER_PASS
+        size = _IMAGES_PER_PASS if any(part.ndim > 3 for part in parts) else ROWS_PER_PASS
         if len(parts[0]) <= size:
             return backend.values(batch), is_batch
         blocks = (map_parts(lambda part, i=i: part[i : i + size], batch) for i in range(0, len(parts[0]), size))
@@ -144,6 +145,12 @@ class Networks(StockDQN):
         draws = None if deterministic else self._predicting_rng.random(len(q))
         actions = choose_actions(q, action_masks, self.exploration_rate, draws) + self.action_space.start
         return (actions if is_batch else actions.squeeze(axis=0)), state
+
+
+def as_completed(policy_kwargs: dict[str, Any], saved: dict[str, Any]) -> dict[str, Any]:
+    """With what `_choose_policy_class` added to the saved ones, to which SB3's `load` compares them."""
+    added = [("optimizer_class", th.optim.Adam), ("dueling", True)]
+    return {**{key: value for key, value in added if saved.get(key) is value}, **policy_kwargs}
 
 
 def is_finite(batch: Any) -> bool:

@@ -1,0 +1,58 @@
+"""The descriptions and flags of our own commands. They import nothing heavy, so that `--help` is quick."""
+
+import argparse
+import json
+from pathlib import Path
+
+
+def evaluate(parser: argparse.ArgumentParser) -> None:
+    """Estimate what a policy is worth from its start states, with a bootstrap interval over episodes.
+
+    With --model and --env, the model is run and LSTD fits its steps. With --data alone, LSTD estimates the policy that
+    made the data. With --model and --data, LSTDQ estimates the model from those data.
+    """
+    add = parser.add_argument
+    add("--model", type=Path, help="a checkpoint of SB3, sb3-contrib or sb3_fa, from a source that you trust")
+    add("--env", help="a Gymnasium id: the env to run, or the spaces of data that carry none")
+    add("--data", type=Path, help="Transitions (.npz), or a saved replay buffer (.pkl) that you trust")
+    add("--gamma", type=float, help="the discount (default: the model's, or 0.99)")
+    add("-n", "--n-steps", type=float, default=100_000, help="steps to run the model for (default: %(default)s)")
+    add("--stochastic", action="store_true", help="the model draws its actions, in place of acting greedily")
+    add("--vec-normalize", type=Path, help="the model's saved VecNormalize (default: the Zoo's, beside the model)")
+    add("--policy", help="the features (default: a table for discrete observations, or else tiles)")
+    add("--policy-kwargs", type=json.loads, help='their settings as JSON, such as {"n_tilings": 16}')
+    add("--trace-decay", type=float, default=0.9, help="λ of LSTD (default: %(default)s)")
+    add("--ridge", type=float, default=0.0, help="added to the diagonal of A (default: %(default)s)")
+    add("--level", type=float, default=0.95, help="the interval's coverage (default: %(default)s)")
+    add("--seed", type=int, default=0, help="(default: %(default)s)")
+
+
+def score(parser: argparse.ArgumentParser) -> None:
+    """Score an Atari agent as the DQN papers do: whole games, true scores, no-op starts and a frame cap."""
+    add = parser.add_argument
+    add("--env", required=True, help="the game's id, such as PongNoFrameskip-v4")
+    add("--model", type=Path, help="a checkpoint from a source that you trust (default: act at random)")
+    add("-n", "--n-episodes", type=int, default=30, help="whole games (default: %(default)s)")
+    add("--epsilon", type=float, default=0.05, help="the share of random actions (default: %(default)s)")
+    add("--noop-max", type=int, default=30, help="the most idle frames at the start (default: %(default)s)")
+    add("--max-frames", type=int, default=18_000, help="the frames after which a game ends (default: %(default)s)")
+    add("--frame-skip", type=int, help="(default: as in training, where that was on one of our envs, or else 4)")
+    add("--crop", action="store_const", const=True, help="the 2013 crop, for a model that does not know of it")
+    add("--seed", type=int, default=0, help="(default: %(default)s)")
+
+
+def sweep(parser: argparse.ArgumentParser) -> None:
+    """Run a study from a YAML file, whose keys are the arguments of `run_many`, and write its episodes as CSV.
+
+    Finished runs are kept in the output folder, so the same command goes on where a killed one stopped.
+    """
+    parser.add_argument("file", type=Path, help="the study")
+    parser.add_argument("--out", type=Path, help="the output folder (default: the file's `out`, or its own name)")
+    parser.add_argument("--n-jobs", type=int, help="runs at a time (default: the file's `n_jobs`, or one per core)")
+
+
+def figure(parser: argparse.ArgumentParser) -> None:
+    """Draw figures of Sutton & Barto, 2nd ed., and print what each one measured."""
+    parser.add_argument("names", nargs="+", metavar="NAME", help="all, or some of the gallery's, such as 10.2")
+    parser.add_argument("--out", type=Path, default=Path("figures"), help="the folder (default: %(default)s)")
+    parser.add_argument("--code", action="store_true", help="print a script that draws it, to read and change")
