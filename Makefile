@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test lint benchmark scores
+.PHONY: demo test lint installs docs benchmark scores
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -21,6 +21,12 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+installs: $(INSTALLED)
+	tests/installs/run wheel sdist git oldest
+
+docs: $(INSTALLED)
+	$(BIN)/python docs/make_api.py
 
 benchmark: $(INSTALLED)
 	$(BIN)/python -m benchmarks

@@ -46,8 +46,10 @@ def _tile_values(policy: Any) -> Any:
         for output in range(n_outputs):
             q[output] = 0.0
         for i in range(n_active):
-            for output in range(n_outputs):
-                q[output] += weights[tiles[i], output]
+            row = weights[tiles[i]]
+            # A long loop of fixed length would be unrolled, and not vectorised.
+            for output in range(n_outputs if n_outputs < 8 else len(q)):
+                q[output] += row[output]
 
     return values
 

@@ -2,23 +2,20 @@
 
 import copy
 import os
-import warnings
 from collections.abc import Iterable
 from typing import Any, ClassVar, TypeVar
 
-import gymnasium as gym
 import numpy as np
 import torch as th
 from gymnasium import spaces
-from stable_baselines3.common.base_class import BaseAlgorithm, maybe_make_env
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_fa.algorithms.checkpoint import append_state, open_checkpoint
-from sb3_fa.algorithms.games import game_as_before, game_as_saved, game_settings, make_game
+from sb3_fa.algorithms.games import game_as_before, game_as_saved, game_for
 from sb3_fa.algorithms.schedules import constant_of
-from sb3_fa.algorithms.wrapping import as_vec_env
-from sb3_fa.envs.vec_env import CompiledVecEnv, is_compilable
+from sb3_fa.algorithms.wrapping import as_vec_env, env_from_id, normalized_keys
 from sb3_fa.errors import argument_names, check_count, check_flag, check_names, check_number
 from sb3_fa.files import atomic_write
 from sb3_fa.policies import POLICY_ALIASES, ValuePolicy
@@ -79,8 +76,7 @@ class ValueAlgorithm(BaseAlgorithm):
         **unknown: Any,
     ) -> None:
         check_names("argument", unknown, self.argument_names())
-        if isinstance(env, str) and (settings := game_settings(policy, policy_kwargs)):
-            env = make_game(env, **settings)
+        env = game_for(policy, policy_kwargs, env)
         super().__init__(
             policy,
             None if env is None else self._wrap_env(env, verbose),
@@ -109,10 +105,7 @@ class ValueAlgorithm(BaseAlgorithm):
 
     @staticmethod
     def _wrap_env(env: GymEnv | str, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
-        if isinstance(env, str):
-            made = _make_env(env, verbose)
-            env = CompiledVecEnv(made) if is_compilable(made) else made
-        return as_vec_env(env, verbose, monitor_wrapper)
+        return as_vec_env(env_from_id(env, verbose) if isinstance(env, str) else env, verbose, monitor_wrapper)
 
     def set_env(self, env: Any, force_reset: bool = True) -> None:
         super().set_env(game_as_before(env, self.observation_space, self.n_envs), force_reset)
@@ -293,20 +286,6 @@ class ActionValues:
     def q_values(self, observation: Any) -> np.ndarray:
         """The action values: (n_actions,) for one observation, or (batch, n_actions)."""
         return self.policy.q_values(observation)
-
-
-def normalized_keys(normalizer: Any) -> list[Any]:
-    """The keys of the parts of an observation that a `VecNormalize` rescales, if there is one."""
-    return list(normalizer.norm_obs_keys or [None]) if normalizer is not None and normalizer.norm_obs else []
-
-
-def _make_env(env_id: str, verbose: int) -> Any:
-    """An env that can draw pictures, as in SB3. Not so LunarLander, which would pile up exhaust and run 7x slower."""
-    if env_id.startswith("LunarLander"):
-        return gym.make(env_id)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*render_mode='rgb_array'")
-        return maybe_make_env(env_id, verbose)
 
 
 def _plain(value: Any) -> Any:

@@ -7,6 +7,7 @@ from sb3_fa.algorithms.online import OnlineAlgorithm
 from sb3_fa.algorithms.options import check_correction, check_lookahead, check_trace
 from sb3_fa.algorithms.roles import Roles
 from sb3_fa.algorithms.run import Method
+from sb3_fa.algorithms.schedules import falling
 from sb3_fa.errors import check_count, check_flag, check_number
 from sb3_fa.rules.actors import GreedyActor
 from sb3_fa.rules.learner import EXPECTED, MAXIMUM, SAMPLED
@@ -59,9 +60,7 @@ class ControlAlgorithm(ActionValues, OnlineAlgorithm):
     def _exploration_at(self, timestep: int, share_done: float) -> tuple[float, bool]:
         first, last, steps = self.exploration_initial_eps, self.exploration_final_eps, self.exploration_steps
         done, length = (share_done, self.exploration_fraction) if steps is None else (timestep, steps)
-        if done >= length or first == last:
-            return last, True
-        return first + (last - first) * done / length, False
+        return falling(first, last, done, length), done >= length or first == last
 
     def dump_logs(self) -> None:
         if self._target is None:

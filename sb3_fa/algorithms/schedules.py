@@ -1,4 +1,4 @@
-"""The timesteps at which schedules are read. They depend on nothing else, so neither do the weights."""
+"""Schedules, and the timesteps at which they are read. Those depend on nothing else, so neither do the weights."""
 
 import math
 from typing import Any
@@ -14,6 +14,11 @@ def grid_cell(timestep: int) -> tuple[int, int]:
     spacing = 1 << max(timestep.bit_length() - _GRID_BITS, 0)
     start = timestep - timestep % spacing
     return start, start + spacing
+
+
+def falling(first: float, last: float, done: float, length: float) -> float:
+    """On the line from `first` to `last` over `length`, and `last` from there on."""
+    return last if done >= length else first + (last - first) * done / length
 
 
 def constant_of(schedule: Any) -> Any:

@@ -1,12 +1,15 @@
 """From the env that a user passes to the VecEnv that a model steps."""
 
+import warnings
 from typing import Any
 
-from stable_baselines3.common.base_class import BaseAlgorithm
+import gymnasium as gym
+from stable_baselines3.common.base_class import BaseAlgorithm, maybe_make_env
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 from stable_baselines3.common.vec_env.util import dict_to_obs
 
 from sb3_fa.algorithms.masks import report_final_masks
+from sb3_fa.envs.vec_env import CompiledVecEnv, is_compilable
 from sb3_fa.features.layout import Layout
 
 
@@ -35,3 +38,23 @@ def check_env_fits(model: Any) -> None:
             f"The model is for {model.n_envs} env(s) with {ours} and {policy.action_space}, but has {env.num_envs} "
             f"with {theirs} and {env.action_space}. For another number of envs, save it and `load` it with them."
         )
+
+
+def normalized_keys(normalizer: Any) -> list[Any]:
+    """The keys of the parts of an observation that a `VecNormalize` rescales, if there is one."""
+    return list(normalizer.norm_obs_keys or [None]) if normalizer is not None and normalizer.norm_obs else []
+
+
+def env_from_id(env_id: str, verbose: int) -> Any:
+    """Compiled, where that is possible."""
+    env = _make_env(env_id, verbose)
+    return CompiledVecEnv(env) if is_compilable(env) else env
+
+
+def _make_env(env_id: str, verbose: int) -> Any:
+    """An env that can draw pictures, as in SB3. Not so LunarLander, which would pile up exhaust and run 7x slower."""
+    if env_id.startswith("LunarLander"):
+        return gym.make(env_id)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*render_mode='rgb_array'")
+        return maybe_make_env(env_id, verbose)

@@ -8,6 +8,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.monitor import Monitor, ResultsWriter
+from stable_baselines3.common.vec_env import DummyVecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvObs, VecEnvStepReturn
 
 from sb3_fa.envs.classic_control import TWINS
@@ -38,11 +39,15 @@ def is_compilable(env: gym.Env) -> bool:
     return type(env) in TWINS
 
 
-def has_step_limit(env: gym.Env) -> bool:
+def has_step_limit(env: "gym.Env | CompiledVecEnv | DummyVecEnv") -> bool:
     return _step_limit(env) < _NO_LIMIT
 
 
 def _step_limit(env: Any) -> int:
+    if isinstance(env, CompiledVecEnv):
+        return env.simulator.step_limit
+    if isinstance(env, DummyVecEnv):
+        return _step_limit(env.envs[0])
     if not isinstance(env, gym.Wrapper):
         return _NO_LIMIT
     return min(getattr(env, "_max_episode_steps", _NO_LIMIT), _step_limit(env.env))

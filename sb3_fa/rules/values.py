@@ -7,6 +7,8 @@ import numpy as np
 from sb3_fa.jit import jit_leaf, jit_methods
 from sb3_fa.rules.dot import dot
 
+_MOST_OUTPUTS_IN_REGISTERS = 12
+
 
 class Values(Protocol):
     """`x` is an observation's code: its active indices, its feature vector, or a network's input."""
@@ -49,8 +51,16 @@ class SparseValues(NamedTuple):
         return np.uint64(feature * self.n_outputs + output)
 
     def outputs(self, x: np.ndarray, q: np.ndarray) -> None:
-        # Four outputs a pass, each summed in the order of `estimate`. Spare lanes repeat the last output.
+        # Each output is summed in the order of `estimate`.
         active, n = self.active(x)
+        if self.n_outputs > _MOST_OUTPUTS_IN_REGISTERS:
+            q.fill(0.0)
+            for i in range(n):
+                row = self.weights[self.address(active[i], 0) :]
+                for output in range(len(q)):
+                    q[output] += row[output]
+            return
+        # Four outputs a pass. Spare lanes repeat the last output.
         first, last = 0, self.n_outputs - 1
         while first <= last:
             second, third, fourth = min(first + 1, last), min(first + 2, last), min(first + 3, last)

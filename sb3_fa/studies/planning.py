@@ -18,7 +18,7 @@ from sb3_fa.algorithms.steppers import CompiledStepper
 from sb3_fa.analysis import ReferenceValues, true_values
 from sb3_fa.envs.atari import game_spec, is_atari
 from sb3_fa.envs.tabular import TransitionTable
-from sb3_fa.envs.vec_env import OWN_WRAPPERS, CompiledVecEnv
+from sb3_fa.envs.vec_env import OWN_WRAPPERS, CompiledVecEnv, has_step_limit
 from sb3_fa.errors import check_count, check_names
 from sb3_fa.studies.identity import digest
 from sb3_fa.studies.runs import Setup
@@ -73,7 +73,7 @@ def setup_at(point: dict[str, Any], shared: dict[str, Any], references: dict[str
 
     model = setup.new_model(0)
     task = _plain_task(model.env)
-    if setup.total_timesteps is None and getattr(task, "is_endless", False) and not _has_limit(model.env):
+    if setup.total_timesteps is None and getattr(task, "is_endless", False) and not has_step_limit(model.env):
         raise ValueError(f"{task} never ends. Give `total_timesteps`, or a `max_episode_steps` in `env_kwargs`.")
     if reference is None and getattr(model, "_target", None) is not None and task is not None:
         policies = {"policy": model.target_policy, "deterministic": model.target_deterministic}
@@ -104,11 +104,6 @@ def _plain_task(env: Any) -> Any:
     while isinstance(task, (*OWN_WRAPPERS, Monitor, ReportFinalMask)):
         task = task.env
     return None if isinstance(task, gym.Wrapper) else task
-
-
-def _has_limit(env: Any) -> bool:
-    spec = env.spec if isinstance(env, CompiledVecEnv) else env.envs[0].spec
-    return spec is not None and (spec.max_episode_steps or 0) > 0
 
 
 def _exact(task: Any, policies: dict[str, Any]) -> ReferenceValues | None:

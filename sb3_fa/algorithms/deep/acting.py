@@ -11,14 +11,13 @@ from stable_baselines3.common.type_aliases import GymEnv, RolloutReturn, TrainFr
 from stable_baselines3.common.utils import should_collect_more_steps
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_fa.algorithms.base import normalized_keys
 from sb3_fa.algorithms.deep.networks import Networks, is_finite
-from sb3_fa.algorithms.games import game_as_before
+from sb3_fa.algorithms.games import built_if_atari, game_as_before
 from sb3_fa.algorithms.interrupts import Interrupts
 from sb3_fa.algorithms.masks import MaskReader
-from sb3_fa.algorithms.wrapping import as_vec_env
+from sb3_fa.algorithms.schedules import falling
+from sb3_fa.algorithms.wrapping import as_vec_env, normalized_keys
 from sb3_fa.data.transitions import map_parts, parts_of, space_parts
-from sb3_fa.envs.atari import is_atari, make_atari_vec_env
 from sb3_fa.features.layout import Layout, first_invalid_row
 from sb3_fa.replay import ArrayReplayBuffer
 from sb3_fa.rules.actors import act_on_rows
@@ -192,11 +191,6 @@ class Acting(Networks):
     def _on_step(self) -> None:
         super()._on_step()
         if self.exploration_steps is not None or self.exploration_fraction == 0:
-            share = min(self.num_timesteps / (self.exploration_steps or 1), 1.0)
-            self.exploration_rate = (1 - share) * self.exploration_initial_eps + share * self.exploration_final_eps
+            ends = self.exploration_initial_eps, self.exploration_final_eps
+            self.exploration_rate = falling(*ends, self.num_timesteps, self.exploration_steps or 0)
             self.logger.record("rollout/exploration_rate", self.exploration_rate)
-
-
-def built_if_atari(env: Any) -> Any:
-    """The standard preprocessed env for an Atari id. Anything else stays as it is."""
-    return make_atari_vec_env(env) if isinstance(env, str) and is_atari(env) else env

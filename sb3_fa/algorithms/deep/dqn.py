@@ -14,11 +14,11 @@ from stable_baselines3.common.utils import FloatSchedule
 from stable_baselines3.dqn.dqn import DQN as StockDQN
 
 from sb3_fa.algorithms.checkpoint import append_state, decoded, open_checkpoint, read_attributes
-from sb3_fa.algorithms.deep.acting import Acting, built_if_atari
+from sb3_fa.algorithms.deep.acting import Acting
 from sb3_fa.algorithms.deep.memory import STOCK_BUFFERS, Memory
 from sb3_fa.algorithms.deep.networks import as_completed
 from sb3_fa.algorithms.deep.presets import preset_arguments
-from sb3_fa.algorithms.games import game_as_saved
+from sb3_fa.algorithms.games import built_if_atari, game_as_saved
 from sb3_fa.algorithms.interrupts import Interrupts
 from sb3_fa.algorithms.schedules import checked_step_size, constant_of
 from sb3_fa.algorithms.wrapping import check_env_fits

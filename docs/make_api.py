@@ -1,0 +1,77 @@
+"""Write api.md from the docstrings: make docs"""
+
+import inspect
+import re
+from pathlib import Path
+from typing import Any
+
+import sb3_fa
+
+MODULES = [sb3_fa, sb3_fa.policies, sb3_fa.analysis, sb3_fa.callbacks, sb3_fa.plots, sb3_fa.envs, sb3_fa.zoo]
+#: The methods that are for users. The others serve SB3 or the learners.
+METHODS = """from_preset from_frame learn fit fit_values predict value q_values equations features weights
+exploration_rate average_reward save load save_replay_buffer load_replay_buffer""".split()  # noqa: SIM905
+
+
+def signature(function: Any) -> str:
+    """With no annotations, and no arguments that are for SB3 alone."""
+    words: list[str] = []
+    for name, parameter in inspect.signature(function).parameters.items():
+        if name in ("self", "cls", "unknown") or name.startswith("_"):
+            continue
+        if parameter.kind == parameter.KEYWORD_ONLY and not any(word.startswith("*") for word in words):
+            words.append("*")
+        default = getattr(parameter.default, "__name__", None) or repr(parameter.default)
+        plain = str(parameter.replace(annotation=parameter.empty, default=parameter.empty))
+        words.append(plain if parameter.default is parameter.empty else f"{plain}={default}")
+    return f"({', '.join(words)})"
+
+
+def described(docstring: str) -> str:
+    text, *parameters = re.split(r"^:param ", inspect.cleandoc(docstring), flags=re.MULTILINE)
+    items = (re.sub(r"(\w+):", r"- `\1`:", " ".join(parameter.split()), count=1) for parameter in parameters)
+    return f"{text.strip()}\n\n{chr(10).join(items)}".strip()
+
+
+def methods_of(cls: type) -> list[str]:
+    entries = []
+    for name in METHODS:
+        member = inspect.unwrap(getattr(vars(cls).get(name), "__func__", vars(cls).get(name)))
+        if member is not None and member.__doc__ and callable(getattr(member, "fget", member)):
+            call = "" if isinstance(member, property) else signature(member)
+            entries += [f"**`{name}{call}`**", described(member.__doc__)]
+    return entries
+
+
+def bases_of(cls: type) -> list[type]:
+    """Those of ours that bring arguments or methods."""
+    ours = (base for base in cls.__mro__[1:] if base.__module__.startswith("sb3_fa."))
+    return [base for base in ours if methods_of(base) or ":param" in (base.__doc__ or "")]
+
+
+def entry(name: str, value: Any) -> list[str]:
+    if not inspect.isclass(value):
+        function = getattr(value, "py_func", value)
+        return [f"### {name}", f"`{name}{signature(function)}`", described(function.__doc__)]
+    constructor = vars(value).get("__new__" if issubclass(value, tuple) else "__init__")
+    links = ", ".join(f"[{base.__name__}](#{base.__name__.lower()})" for base in bases_of(value))
+    call = constructor and f"`{name}{signature(getattr(constructor, '__func__', constructor))}`"
+    return [f"### {name}", call, described(value.__doc__), links and f"See also {links}.", *methods_of(value)]
+
+
+def page() -> str:
+    blocks, seen = ["# API reference", "`make docs` builds this page from the docstrings."], []
+    for module in MODULES:
+        blocks.append(f"## {module.__name__}")
+        for name in sorted(module.__all__):
+            if callable(value := getattr(module, name)) and value not in seen:
+                seen.append(value)
+                blocks += entry(name, value)
+    blocks.append("## Base classes")
+    bases = {base.__name__: base for cls in seen if inspect.isclass(cls) for base in bases_of(cls) if base not in seen}
+    blocks += [block for name in sorted(bases) for block in entry(name, bases[name])]
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+if __name__ == "__main__":
+    Path(__file__).with_name("api.md").write_text(page(), encoding="utf-8")
