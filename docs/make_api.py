@@ -13,10 +13,23 @@ METHODS = """from_preset from_frame learn fit fit_values predict value q_values 
 exploration_rate average_reward save load save_replay_buffer load_replay_buffer""".split()  # noqa: SIM905
 
 
-def signature(function: Any) -> str:
+def constructor_parameters(cls: type) -> list[inspect.Parameter]:
+    """With those of the bases in place of `*args` and `**kwargs`."""
+    found: dict[str, inspect.Parameter] = {}
+    for base in (base for base in cls.__mro__ if "__init__" in vars(base) and base.__module__.startswith("sb3_fa.")):
+        parameters = inspect.signature(base.__init__).parameters
+        found |= {name: value for name, value in parameters.items() if name not in (*found, "args", "kwargs")}
+        if "kwargs" not in parameters:
+            break
+    return sorted(found.values(), key=lambda parameter: parameter.kind)
+
+
+def signature(value: Any) -> str:
     """With no annotations, and no arguments that are for SB3 alone."""
+    is_built = inspect.isclass(value) and not issubclass(value, tuple)
     words: list[str] = []
-    for name, parameter in inspect.signature(function).parameters.items():
+    for parameter in constructor_parameters(value) if is_built else inspect.signature(value).parameters.values():
+        name = parameter.name
         if name in ("self", "cls", "unknown") or name.startswith("_"):
             continue
         if parameter.kind == parameter.KEYWORD_ONLY and not any(word.startswith("*") for word in words):
@@ -53,10 +66,10 @@ def entry(name: str, value: Any) -> list[str]:
     if not inspect.isclass(value):
         function = getattr(value, "py_func", value)
         return [f"### {name}", f"`{name}{signature(function)}`", described(function.__doc__)]
-    constructor = vars(value).get("__new__" if issubclass(value, tuple) else "__init__")
     links = ", ".join(f"[{base.__name__}](#{base.__name__.lower()})" for base in bases_of(value))
-    call = constructor and f"`{name}{signature(getattr(constructor, '__func__', constructor))}`"
-    return [f"### {name}", call, described(value.__doc__), links and f"See also {links}.", *methods_of(value)]
+    call = signature(value) != "()" and f"`{name}{signature(value)}`"
+    more = links and f"More arguments and methods: {links}."
+    return [f"### {name}", call, described(value.__doc__), more, *methods_of(value)]
 
 
 def page() -> str:

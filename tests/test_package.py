@@ -27,3 +27,14 @@ print(sum(len(dispatcher.stats.cache_misses) for dispatcher in sb3_fa.jit._dispa
 """
     outputs = [subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout for _ in range(2)]
     assert outputs[1].split() == ["0", "3"]
+
+
+def test_help_and_the_env_ids_need_no_torch():
+    code = """
+import sys
+sys.modules["torch"] = None
+import gymnasium, sb3_fa.zoo.cli
+assert gymnasium.spec("sb3_fa/Baird-v0")
+sb3_fa.zoo.cli.main(["evaluate", "--help"])
+"""
+    assert "--trace-decay" in subprocess.check_output([sys.executable, "-c", code], text=True)

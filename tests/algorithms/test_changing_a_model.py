@@ -5,11 +5,12 @@ import pickle
 
 import numpy as np
 import pytest
+from gymnasium import spaces
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_fa import Sarsa, make_compiled_vec_env
-from tests.helpers import EveryStep
+from tests.helpers import EveryStep, Noise, Script, weights_of
 
 CAR = "MountainCar-v0"
 
@@ -49,3 +50,21 @@ def test_a_new_target_policy_counts_at_once():
     model.policy.weights[:] = np.array([1, 2, 3]) / 8
     model.target_policy = [0, 1, 0]
     assert model.value([0, 0]) == 2
+
+
+def test_a_discount_after_average_reward_subtracts_nothing():
+    model = Sarsa("LinearPolicy", Script(spaces.Discrete(1), 0, [(0, 5.0, True, False)]), 1, average_reward_rate=0.5)
+    assert model.learn(1).average_reward == 2.5
+    model.average_reward_rate = None
+    assert model.learn(1).value(0) == 5
+
+
+def test_a_network_that_a_callback_replaces_is_the_one_that_learns():
+    def learnt(replaces):
+        def replace(callback):
+            if replaces and callback.n_calls == 10:
+                callback.model.policy.load_from_vector(weights_of(callback.model))
+
+        return weights_of(Sarsa("MlpPolicy", Noise(), 0.01, trace_decay=0.5, seed=0).learn(30, EveryStep(replace)))
+
+    assert np.array_equal(learnt(True), learnt(False))

@@ -270,3 +270,9 @@ def test_checkpoints_move_between_devices(tmp_path):
         model = DQN.load(tmp_path / "model", Sprites(), device=device)
         np.testing.assert_allclose(model.q_values(image), before.q_values(image), atol=1e-3)
         model.learn(60)
+
+
+def test_the_same_policy_kwargs_load_on_a_tuple_space(tmp_path):
+    options = {"policy_kwargs": {"net_arch": [8]}}
+    DQN("MlpPolicy", Noise(spaces.Tuple([spaces.Discrete(2)] * 2)), dueling=True, **options).save(tmp_path / "model")
+    assert DQN.load(tmp_path / "model", **options).q_values((0, 1)).shape == (3,)

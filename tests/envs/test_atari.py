@@ -8,7 +8,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.monitor import load_results
 from stable_baselines3.common.vec_env import VecFrameStack, VecTransposeImage
 
-from sb3_fa import DQN, FrameReplayBuffer, make_atari_vec_env
+from sb3_fa import DQN, FrameReplayBuffer, Sarsa, make_atari_vec_env
 from sb3_fa.envs.atari_wrappers import CroppedAtariWrapper
 
 gym.register_envs(ale_py)
@@ -76,3 +76,7 @@ def test_a_model_trained_on_either_env_plays_on_the_other(tmp_path):
         assert DQN.load(tmp_path / "model", second).learn(20)._n_updates == 4
     image = wrapped.reset()
     np.testing.assert_allclose(model.q_values(image), model.q_values(image.transpose(0, 3, 1, 2)), atol=1e-6)
+
+
+def test_an_id_gives_any_algorithms_cnn_the_standard_frames():
+    assert Sarsa("CnnPolicy", "ALE/Pong-v5").observation_space.shape == (4, 84, 84)

@@ -152,6 +152,15 @@ def test_a_run_in_two_halves_is_the_whole_run_whatever_other_models_do(algorithm
         assert np.array_equal(weights_of(model.learn(100, reset_num_timesteps=False)), weights_of(whole))
 
 
+def test_long_returns_resume_bit_for_bit(tmp_path):
+    def start():
+        env = make_vec_env(lambda: Noise(p_terminate=0.01, p_truncate=0), 2)
+        return new(Sarsa, "TilePolicy", env, n_steps=20, exploration_steps=9)
+
+    resumed = reloaded(start().learn(110), tmp_path).learn(290, reset_num_timesteps=False)
+    assert np.array_equal(weights_of(resumed), weights_of(start().learn(400)))
+
+
 @each(ALL)
 def test_ctrl_c_leaves_a_run_that_can_be_saved_and_resumed(algorithm, tmp_path):
     model = resumable(algorithm)

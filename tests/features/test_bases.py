@@ -100,3 +100,13 @@ def test_values_start_at_initial_value_and_are_linear_in_the_weights(policy):
 def test_a_huge_basis_is_refused_with_its_size_and_a_remedy(policy, kwargs, size):
     with pytest.raises(ValueError, match=f"{size} features.*TilePolicy"):
         policy(spaces.Box(0, 1, (20,)), ACTIONS, **kwargs)
+
+
+@pytest.mark.parametrize("policy_class", [FourierPolicy, TilePolicy])
+@pytest.mark.parametrize("n_actions", [1, 5, 13, 100])
+def test_values_are_features_times_weights_for_any_number_of_actions_and_observations(policy_class, n_actions):
+    options = {"order": 40} if policy_class is FourierPolicy else {}
+    policy, rng = policy_class(spaces.Box(0, 1, (2,)), spaces.Discrete(n_actions), **options), np.random.default_rng(0)
+    policy.weights = rng.normal(size=policy.weights.shape)
+    for points in (rng.random((3, 2)), rng.random((400, 2))):
+        np.testing.assert_allclose(policy.q_values(points), policy.features(points) @ policy.weights, atol=1e-10)
