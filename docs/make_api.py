@@ -18,8 +18,9 @@ def constructor_parameters(cls: type) -> list[inspect.Parameter]:
     found: dict[str, inspect.Parameter] = {}
     for base in (base for base in cls.__mro__ if "__init__" in vars(base) and base.__module__.startswith("sb3_fa.")):
         parameters = inspect.signature(base.__init__).parameters
-        found |= {name: value for name, value in parameters.items() if name not in (*found, "args", "kwargs")}
-        if "kwargs" not in parameters:
+        inherited = ("args", "kwargs") if "args" in parameters else ()
+        found |= {name: value for name, value in parameters.items() if name not in (*found, *inherited)}
+        if not inherited:
             break
     return sorted(found.values(), key=lambda parameter: parameter.kind)
 
@@ -30,7 +31,7 @@ def signature(value: Any) -> str:
     words: list[str] = []
     for parameter in constructor_parameters(value) if is_built else inspect.signature(value).parameters.values():
         name = parameter.name
-        if name in ("self", "cls", "unknown") or name.startswith("_"):
+        if name in ("self", "unknown") or name.startswith("_"):
             continue
         if parameter.kind == parameter.KEYWORD_ONLY and not any(word.startswith("*") for word in words):
             words.append("*")
@@ -49,7 +50,7 @@ def described(docstring: str) -> str:
 def methods_of(cls: type) -> list[str]:
     entries = []
     for name in METHODS:
-        member = inspect.unwrap(getattr(vars(cls).get(name), "__func__", vars(cls).get(name)))
+        member = getattr(cls, name) if name in vars(cls) else None
         if member is not None and member.__doc__ and callable(getattr(member, "fget", member)):
             call = "" if isinstance(member, property) else signature(member)
             entries += [f"**`{name}{call}`**", described(member.__doc__)]

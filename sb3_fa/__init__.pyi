@@ -1,4 +1,4 @@
-from . import analysis, callbacks, envs, plots, policies, zoo
+from . import algorithms, analysis, callbacks, data, envs, errors, features, plots, policies, replay, studies, zoo
 from .algorithms import (
     DQN,
     LSPI,
@@ -22,6 +22,7 @@ from .policies.deep import CentredCnn, Cnn2013, RMSprop2015
 from .replay import FrameReplayBuffer
 from .studies import run_many
 
+__version__: str
 __all__ = [
     "DQN",
     "LSPI",
@@ -40,17 +41,23 @@ __all__ = [
     "Sarsa",
     "TDPrediction",
     "Transitions",
+    "algorithms",
     "analysis",
     "callbacks",
     "collect",
+    "data",
     "envs",
+    "errors",
     "evaluate_atari",
+    "features",
     "load_agent",
     "make_atari_linear_env",
     "make_atari_vec_env",
     "make_compiled_vec_env",
     "plots",
     "policies",
+    "replay",
     "run_many",
+    "studies",
     "zoo",
 ]

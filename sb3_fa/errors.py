@@ -12,6 +12,11 @@ import psutil
 
 # Asking the system takes longer than allocating this much.
 _ALWAYS_AVAILABLE = 2**24
+_TEXTBOOK_NAMES = {
+    **dict.fromkeys(["alpha", "lr", "step_size"], "learning_rate"),
+    **dict.fromkeys(["lambda", "lambda_", "lam"], "trace_decay"),
+    **dict.fromkeys(["epsilon", "eps"], "exploration_final_eps"),
+}
 
 
 class DivergenceError(ValueError):
@@ -63,9 +68,10 @@ def check_names(kind: str, names: Iterable[Any], known: Collection[str]) -> None
     """Refuse any of `names` that is not `known`, and suggest the nearest one that is."""
     for name in names:
         if name not in known:
-            nearest = difflib.get_close_matches(str(name), known, n=1)
+            meant = _TEXTBOOK_NAMES.get(str(name))
+            nearest = [meant] if meant in known else difflib.get_close_matches(str(name), known, n=1)
             advice = f"Did you mean `{nearest[0]}`?" if nearest else f"Choose from: {', '.join(sorted(known))}."
-            raise ValueError(f"Unknown {kind} `{name}`. {advice}")
+            raise ValueError(f"Unknown {kind} `{name}`. {advice if known else 'There are none.'}")
 
 
 def require_extra(extra: str, *modules: str) -> None:

@@ -7,7 +7,6 @@ import contextlib
 import functools
 import hashlib
 import inspect
-import pickle
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -95,16 +94,14 @@ def jit_standalone(function: Function) -> Function:
 class _OptionalCache(FunctionCache):
     """Numba's own fails the run if the disk is full or a file is damaged. With this one, that costs a compilation."""
 
-    _FAULTS = (OSError, EOFError, pickle.UnpicklingError)
-
     def load_overload(self, *args: Any) -> Any:
-        with contextlib.suppress(*self._FAULTS):
+        with contextlib.suppress(Exception):  # a damaged pickle can raise anything
             return super().load_overload(*args)
         with contextlib.suppress(OSError):
             self.flush()
 
     def save_overload(self, *args: Any) -> None:
-        with contextlib.suppress(*self._FAULTS):
+        with contextlib.suppress(Exception):
             super().save_overload(*args)
 
 
@@ -144,7 +141,6 @@ def _kind_of(value: Any) -> Any:
     return type(value) if type(value) in (bool, float) else numba.typeof(value)
 
 
-@functools.cache
 def _compile(function: Any, signature: tuple[Any, ...], allocates: bool, is_long: bool) -> Any:
     modules = {cls.__module__ for argument in signature for cls in _classes_in(argument)}
     is_ours = all(module.startswith(f"{__package__}.") for module in modules)

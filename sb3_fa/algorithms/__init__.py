@@ -5,9 +5,8 @@ from typing import Any
 from sb3_fa.algorithms.collect import collect
 from sb3_fa.algorithms.control import MonteCarloControl, QLearning, Sarsa
 from sb3_fa.algorithms.deep import DQN, DeepSarsa
-from sb3_fa.algorithms.least_squares import LSTD, LSTDQ
+from sb3_fa.algorithms.least_squares import LSPI, LSTD, LSTDQ
 from sb3_fa.algorithms.loading import load_agent
-from sb3_fa.algorithms.lspi import LSPI
 from sb3_fa.algorithms.masks import ReportFinalMask
 from sb3_fa.algorithms.prediction import MonteCarloPrediction, TDPrediction
 

@@ -14,6 +14,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_fa.algorithms.checkpoint import append_state, open_checkpoint
 from sb3_fa.algorithms.games import game_as_before, game_as_saved, game_for
+from sb3_fa.algorithms.options import check_keywords
 from sb3_fa.algorithms.schedules import constant_of
 from sb3_fa.algorithms.wrapping import as_vec_env, env_from_id, normalized_keys
 from sb3_fa.errors import argument_names, check_count, check_flag, check_names, check_number
@@ -75,7 +76,7 @@ class ValueAlgorithm(BaseAlgorithm):
         _init_setup_model: bool = True,
         **unknown: Any,
     ) -> None:
-        check_names("argument", unknown, self.argument_names())
+        check_keywords(type(self), policy, unknown)
         env = game_for(policy, policy_kwargs, env)
         super().__init__(
             policy,

@@ -134,7 +134,7 @@ class MonteCarloControl(ControlAlgorithm):
 
 
 class QLearning(ControlAlgorithm):
-    """Semi-gradient Q-learning.
+    """Semi-gradient Q-learning. It takes no `target_policy`.
 
     :param trace_decay: λ of Watkins's Q(λ), which drops the trace at an exploring action.
     :param trace: as in `Sarsa`.

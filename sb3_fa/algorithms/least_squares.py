@@ -1,5 +1,6 @@
-"""LSTD and LSTDQ, and what LSPI shares with them."""
+"""LSTD, LSTDQ and LSPI."""
 
+import functools
 from abc import abstractmethod
 from collections.abc import Iterable
 from typing import Any, TypeVar
@@ -14,7 +15,7 @@ from sb3_fa.algorithms.recording import RecordingRun
 from sb3_fa.algorithms.roles import Roles
 from sb3_fa.algorithms.run import Method
 from sb3_fa.data.steps import Steps
-from sb3_fa.errors import DivergenceError, check_names, check_number
+from sb3_fa.errors import DivergenceError, check_count, check_names, check_number
 from sb3_fa.policies.linear import FeaturePolicy
 from sb3_fa.rules.learner import SAMPLED
 from sb3_fa.rules.updates import WHOLE_EPISODE
@@ -32,6 +33,7 @@ class LeastSquares(DataAlgorithm):
     """Solves for the weights from all the experience so far. The other arguments are `DataAlgorithm`'s.
 
     `learn` and `fit` solve as they end. In between, `value`, `q_values`, `predict` and `save` solve when called.
+    There is no step size, so `learning_rate` is unused.
 
     :param ridge: added to the diagonal of A, which is a sum over steps. It pulls values towards `initial_value`.
     """
@@ -86,7 +88,7 @@ class LeastSquares(DataAlgorithm):
     def fit(self: Model, data: Any, reset: bool = False) -> Model:
         """Add the data to the experience so far, solve, and return the model.
 
-        :param data: `Transitions`, an SB3 replay buffer, a Minari data set or a data frame.
+        :param data: `Transitions` or their file, an SB3 replay buffer, a Minari data set or a data frame.
         :param reset: forget the earlier experience.
         """
         transitions = self._transitions(data)
@@ -261,3 +263,69 @@ class LSTDQ(ActionLeastSquares, Evaluator):
 
     def _recipe(self) -> Recipe:
         return Recipe(self.policy, self.gamma, probabilities=self._target.probabilities)
+
+
+class LSPI(ActionLeastSquares):
+    """Least-squares policy iteration (Lagoudakis and Parr, 2003). It keeps its data, which each iteration reads.
+
+    `learn` gathers data by `behavior_policy`. `target_policy` is the first policy to be evaluated. Both are uniformly
+    random if None. The other arguments are `LeastSquares`'s.
+
+    :param n_iterations: the most rounds of LSTDQ and greedy improvement. It stops once the policy repeats itself.
+    """
+
+    def __init__(self, *args: Any, n_iterations: int = 20, ridge: float = 0.01, **kwargs: Any) -> None:
+        self.n_iterations = n_iterations
+        super().__init__(*args, ridge=ridge, **kwargs)
+
+    def _check_arguments(self) -> None:
+        super()._check_arguments()
+        self.n_iterations = check_count("n_iterations", self.n_iterations)
+
+    @property
+    def _target(self) -> None:
+        return None
+
+    def _new_actor(self, roles: Roles) -> Any:
+        return roles.follow(self._fixed_policy("behavior_policy"))
+
+    def _forget(self) -> None:
+        self._experience: list[Steps] = []
+
+    def _absorb(self, streams: list[Steps]) -> list[int]:
+        if any(steps.size for steps in streams):
+            self._experience.append(Steps.joined(streams))
+        return [steps.size for steps in streams]
+
+    def _add(self, blocks: Iterable[Steps], reset: bool) -> None:
+        self._experience = [*([] if reset else self._experience), *blocks]
+
+    def _solve(self, is_strict: bool) -> None:
+        policy, pending = self.policy, self._run.pending()
+        blocks = [*self._experience, *([Steps.joined(pending)] if any(steps.size for steps in pending) else [])]
+        probabilities: Any = self._fixed_policy("target_policy").probabilities
+        seen = set()
+        for _ in range(self.n_iterations if blocks else 0):
+            recipe, sums = Recipe(policy, self.gamma, probabilities=probabilities), Equations.zeros(policy)
+            for steps in blocks:
+                sums = sums.with_terms(recipe.terms(steps, steps.size))
+            policy.flat_weights[:] = self._solution(sums, is_strict)
+            probabilities = functools.partial(policy.action_probabilities, deterministic=True)
+            choices = hash(tuple(policy.evaluate(steps.next_observations).argmax(1).tobytes() for steps in blocks))
+            if choices in seen:
+                break
+            seen.add(choices)
+
+    def predict(self, *args: Any, **kwargs: Any) -> Any:
+        self._solve_if_needed()
+        return super().predict(*args, **kwargs)
+
+    def _get_state(self) -> dict[str, np.ndarray]:
+        state = {**super()._get_state(), "n_blocks": np.array(len(self._experience))}
+        for number, steps in enumerate(self._experience):
+            state.update(prefixed(f"experience/{number}/", steps._asdict()))
+        return state
+
+    def _set_state(self, state: dict[str, np.ndarray]) -> None:
+        super()._set_state(state)
+        self._experience = [Steps.restored(under(f"experience/{n}/", state)) for n in range(state["n_blocks"])]

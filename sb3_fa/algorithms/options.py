@@ -3,8 +3,20 @@
 from collections.abc import Collection
 from typing import Any
 
-from sb3_fa.errors import check_count, check_names, check_number
+from sb3_fa.errors import argument_names, check_count, check_names, check_number
 from sb3_fa.rules.updates import TRACE_KINDS, WHOLE_EPISODE
+
+
+def check_keywords(cls: Any, policy: Any, unknown: dict[str, Any]) -> None:
+    """Refuse what a constructor does not take, and say where it belongs."""
+    for name in unknown:
+        policy_class = policy if isinstance(policy, type) else cls.policy_aliases.get(policy, object)
+        if name in argument_names(policy_class):
+            raise ValueError(f"`{name}` is an argument of the policy. Give it in `policy_kwargs`.")
+        if name == "behavior_policy":
+            raise ValueError(f"{cls.__name__} takes no `behavior_policy`. The prediction and least-squares classes do.")
+    if unknown:
+        check_names("argument", unknown, cls.argument_names())
 
 
 def check_lookahead(model: Any) -> None:

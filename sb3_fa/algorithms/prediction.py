@@ -39,7 +39,7 @@ class GradientPrediction(PredictionAlgorithm):
 
         The values are those of the policy that made the data, unless `behavior_policy` says which that was.
 
-        :param data: `Transitions`, an SB3 replay buffer, a Minari data set or a data frame.
+        :param data: `Transitions` or their file, an SB3 replay buffer, a Minari data set or a data frame.
         :param batch_size: the samples whose updates are averaged. None is the whole set.
         :param n_epochs: passes over the data. By default 10, or more for a small set.
         """

@@ -37,6 +37,8 @@ class Run:
     """Owns the state that is neither a weight nor a setting: waiting steps, traces, R̄ and TDC's h."""
 
     stepper: Stepper
+    # The last trace, after the policy and the number of envs that it is for. A large one is slow to make.
+    _trace: tuple[Any, int, Any] = None, 0, None
 
     def __init__(self, model: Any) -> None:
         self._model = model
@@ -47,13 +49,10 @@ class Run:
         # The episodes under way: in `stepper` once there is one, and before that in `_saved`.
         self._saved: dict[str, np.ndarray] | None = {}
         self._shape: list[int] = []
-        # The last trace, with the policy and the number of envs that it is for. A large one is slow to make.
-        self._trace: tuple[Any, int, Any] = None, 0, None
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {**vars(self), "_saved": self._episodes(), "_trace": (None, 0, None)}
-        state.pop("stepper", None)
-        return state
+        state = {**vars(self), "_saved": self._episodes()}
+        return {name: value for name, value in state.items() if name not in ("stepper", "_trace")}
 
     def _shape_of(self, method: Method) -> list[int]:
         """What must stay the same for the episodes under way to go on."""

@@ -13,7 +13,6 @@ from sb3_fa.algorithms.masks import MaskReader
 from sb3_fa.algorithms.roles import Roles
 from sb3_fa.envs.vec_env import EPISODES_PER_CALL, CompiledVecEnv
 from sb3_fa.errors import divergence
-from sb3_fa.features.layout import first_invalid_row
 from sb3_fa.jit import Constant, specialise
 from sb3_fa.rules.learner import BAD_OBSERVATION, BAD_REWARD, DIVERGED, FULL, STEP_SIZE, Learner
 from sb3_fa.step import FINAL, NOW, RUNNING, STARTED, TERMINATED, TRUNCATED, Step
@@ -190,7 +189,7 @@ class VecEnvStepper(Stepper):
 
     def _supply(self, moment: int, envs: Any) -> None:
         rows = self.step.observations[moment, envs]
-        if first_invalid_row(rows, self.layout.limits) >= 0:
+        if self.layout.fault(rows):
             return  # the learner reports it
         if self._makes_inputs:
             self.learner.inputs[moment, envs] = self.model.policy.make_inputs(rows)

@@ -9,7 +9,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 from stable_baselines3.common.vec_env.util import dict_to_obs
 
 from sb3_fa.algorithms.masks import report_final_masks
-from sb3_fa.envs.vec_env import CompiledVecEnv, is_compilable
+from sb3_fa.envs.vec_env import compiled_if_possible
 from sb3_fa.features.layout import Layout
 
 
@@ -47,8 +47,7 @@ def normalized_keys(normalizer: Any) -> list[Any]:
 
 def env_from_id(env_id: str, verbose: int) -> Any:
     """Compiled, where that is possible."""
-    env = _make_env(env_id, verbose)
-    return CompiledVecEnv(env) if is_compilable(env) else env
+    return compiled_if_possible(_make_env(env_id, verbose))
 
 
 def _make_env(env_id: str, verbose: int) -> Any:

@@ -37,6 +37,8 @@ def human_normalized(game: str, score: float, baselines: Mapping[str, tuple[floa
 
 
 class AtariScores(NamedTuple):
+    """What `evaluate_atari` gives."""
+
     game: str
     #: The true score of each whole game.
     scores: np.ndarray

@@ -16,6 +16,8 @@ _LEAST_EPISODES = 5
 
 
 class Interval(NamedTuple):
+    """What `start_value_interval` gives."""
+
     estimate: float
     low: float
     high: float
@@ -23,8 +25,10 @@ class Interval(NamedTuple):
 
 
 class Stability(NamedTuple):
+    """What `td_stability` gives. The expected update is stable at every learning rate below `largest_rate`."""
+
     is_stable: bool
-    #: The expected update is stable at every learning rate below this; 0 if at none.
+    #: 0 if no rate is stable.
     largest_rate: float
     #: Those of A, averaged over the steps and with `step_scale`, that the data excite.
     eigenvalues: np.ndarray

@@ -71,7 +71,7 @@ class NetworkBackend(Backend):
 
     @abstractmethod
     def gradient(self) -> np.ndarray:
-        """Of all the parameters that learn, as one vector. It is valid until the next `differentiate`."""
+        """Of all the parameters, as one vector. It is valid until the next `differentiate`."""
 
     @abstractmethod
     def set_gradient(self, gradient: np.ndarray) -> None: ...

@@ -57,7 +57,8 @@ class MlpBackend(NetworkBackend):
         super().__init__(policy, target, is_online)
         self._reads_codes, online, target = isinstance(online, MlpPolicy), _q_network(online), _q_network(target)
         self._network, self._lock = online, threading.Lock()
-        self._tensors = [*online.parameters(), *target.parameters()]
+        self._parameters = list(online.parameters())
+        self._tensors = [*self._parameters, *target.parameters()]
         self._acting, self._learning, self._target = _Pass(online), _Pass(online), _Pass(target)
         space = online.observation_space
         self._is_raw = isinstance(space, spaces.Box) and not is_image_space(space)
@@ -68,25 +69,16 @@ class MlpBackend(NetworkBackend):
 
     @staticmethod
     def suits(policy: Any, online: Any, target: Any) -> bool:
-        optimizer, online, target = policy.optimizer, _q_network(online), _q_network(target)
-        if not (type(optimizer) in _UNCOMPILED_OPTIONS and len(optimizer.param_groups) == 1 and _is_plain(online)):
-            return False
-        group, parameters = optimizer.param_groups[0], list(online.parameters())
-        return (
-            _is_plain(target)
-            and not any(group[name] for name in _UNCOMPILED_OPTIONS[type(optimizer)])
-            and not (optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks)
-            and list(map(id, group["params"])) == list(map(id, parameters))
-            and all(parameter.requires_grad and not parameter._backward_hooks for parameter in parameters)
-        )
+        online, target = _q_network(online), _q_network(target)
+        return _is_plain(online) and _is_plain(target) and _steps_plainly(policy.optimizer, list(online.parameters()))
 
     def _fingerprint(self) -> tuple[Any, ...]:
         optimizer = self._policy.optimizer
-        places = [(tensor.data_ptr(), tensor.requires_grad) for tensor in self._tensors]
-        return id(optimizer), id(optimizer.state), places
+        return id(optimizer), id(optimizer.state), [tensor.data_ptr() for tensor in self._tensors]
 
     def is_current(self, policy: Any) -> bool:
-        return super().is_current(policy) and self._fingerprint() == self._found
+        is_same = super().is_current(policy) and self._fingerprint() == self._found
+        return is_same and _steps_plainly(policy.optimizer, self._parameters)
 
     def _values(self, network: _Pass, observations: Any) -> np.ndarray:
         if self._reads_codes:
@@ -113,7 +105,7 @@ class MlpBackend(NetworkBackend):
 
     def _bind_optimizer(self) -> None:
         """Give the parameters their gradients, which lie end to end in one vector."""
-        parameters, weights = list(self._network.parameters()), self._learning.weights
+        parameters, weights = self._parameters, self._learning.weights
         ends = np.cumsum([parameter.numel() for parameter in parameters])
         self._gradient, self._settings = np.zeros(ends[-1], np.float32), np.zeros(6, np.float32)
         gradients = [part.reshape(p.shape) for p, part in zip(parameters, np.split(self._gradient, ends), strict=False)]
@@ -170,6 +162,18 @@ def _blas() -> Any:
     return threadpoolctl.ThreadpoolController().select(user_api="blas")
 
 
+def _steps_plainly(optimizer: Any, parameters: list[th.Tensor]) -> bool:
+    if type(optimizer) not in _UNCOMPILED_OPTIONS or len(optimizer.param_groups) != 1:
+        return False
+    group = optimizer.param_groups[0]
+    return (
+        not any(map(group.get, _UNCOMPILED_OPTIONS[type(optimizer)]))
+        and not (optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks)
+        and list(map(id, group["params"])) == list(map(id, parameters))
+        and all(parameter.requires_grad and not parameter._backward_hooks for parameter in parameters)
+    )
+
+
 def _q_network(network: Any) -> Any:
     """SB3's network within one of our policies, unless a subclass computes its outputs in another way."""
     return network.q_net if isinstance(network, MlpPolicy) and type(network).outputs is MlpPolicy.outputs else network
@@ -185,7 +189,8 @@ def _is_plain(network: Any) -> bool:
     layers: Any = list(network.q_net)[: -1 if _is_dueling(network) else None]
     return (
         [type(layer) for layer in layers] == [nn.Linear, nn.ReLU] * (len(layers) // 2) + [nn.Linear]
-        and all(layer.bias is not None and layer.bias.shape == layer.weight.shape[:1] for layer in layers[::2])
+        and [id(p) for layer in layers[::2] for p in (layer.weight, layer.bias)] == list(map(id, network.parameters()))
+        and all(layer.bias.shape == layer.weight.shape[:1] for layer in layers[::2])
         and all(after.weight.shape[1:] == before.bias.shape for before, after in itertools.pairwise(layers[::2]))
         and all(p.dtype == th.float32 and p.device.type == "cpu" and p.is_contiguous() for p in network.parameters())
         and not has_hooks(list(network.modules()))

@@ -6,6 +6,7 @@ from sb3_fa.backends import make_backend
 from sb3_fa.backends.base import NetworkBackend
 from sb3_fa.policies.network import ROWS_PER_PASS, MlpPolicy
 from sb3_fa.rules.replay import Targets
+from sb3_fa.rules.traces import check_trace_room
 
 
 class NetworkValues:
@@ -84,8 +85,9 @@ class NetworkTrace:
     """An accumulating trace per env."""
 
     def __init__(self, policy: MlpPolicy, n_envs: int) -> None:
-        parameters = [parameter for parameter in policy.parameters() if parameter.requires_grad]
+        parameters = list(policy.parameters())
         ends = np.cumsum([parameter.numel() for parameter in parameters])
+        check_trace_room(n_envs, ends[-1], parameters[0].element_size())
         self._amounts = parameters[0].new_zeros((n_envs, ends[-1]), device="cpu").numpy()
         parts = zip(np.split(self._amounts, ends, axis=1), parameters, strict=False)
         self._views = {f"amounts_{i}": part.reshape(n_envs, *p.shape) for i, (part, p) in enumerate(parts)}
@@ -104,5 +106,7 @@ class NetworkTrace:
         return self._views
 
     def restore(self, saved: dict[str, np.ndarray]) -> None:
-        for name, view in self._views.items():
-            view[...] = saved[name]
+        """A trace of other parameters than these is dropped."""
+        if self._views.keys() == {name for name in saved if name.startswith("amounts_")}:
+            for name, view in self._views.items():
+                view[...] = saved[name]

@@ -17,7 +17,6 @@ class TorchBackend(NetworkBackend):
     def __init__(self, policy: Any, online: Any, target: Any, is_online: bool = False) -> None:
         super().__init__(policy, target, is_online)
         self._device, self._parameters = policy.device, list(policy.parameters())
-        self._learning = [parameter for parameter in self._parameters if parameter.requires_grad]
         self._online, self._target = self._caller(online), self._caller(target)
         # Switching modes takes as long as a small forward pass. These layers have but one, as do the on-line rules.
         self._has_modes = not (is_online or isinstance(self._online, ImageNetwork))
@@ -52,16 +51,19 @@ class TorchBackend(NetworkBackend):
         return self._estimates.detach().cpu().numpy()
 
     def differentiate(self, slopes: np.ndarray) -> None:
-        self._policy.optimizer.zero_grad()
+        # A trace also reads the gradients of what the optimiser leaves out.
+        (self._policy if self._is_online else self._policy.optimizer).zero_grad()
         self._estimates.backward(th.as_tensor(slopes).to(self._estimates))
 
     def gradient(self) -> np.ndarray:
-        return th.cat([(th.zeros_like(p) if p.grad is None else p.grad).ravel() for p in self._learning]).cpu().numpy()
+        parts = [(th.zeros_like(p) if p.grad is None else p.grad).ravel() for p in self._parameters]
+        return th.cat(parts).cpu().numpy()
 
     def set_gradient(self, gradient: np.ndarray) -> None:
-        parts = th.as_tensor(gradient, device=self._device).split([p.numel() for p in self._learning])
-        for parameter, part in zip(self._learning, parts, strict=True):
-            parameter.grad = th.empty_like(parameter).copy_(part.view(parameter.shape))
+        parts = th.as_tensor(gradient, device=self._device).split([p.numel() for p in self._parameters])
+        for parameter, part in zip(self._parameters, parts, strict=True):
+            if parameter.requires_grad:
+                parameter.grad = th.empty_like(parameter).copy_(part.view(parameter.shape))
 
     def step(self, max_norm: float = math.inf) -> None:
         optimizer = self._policy.optimizer

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sb3_fa.data.transitions import Transitions, map_parts
-from sb3_fa.features.layout import Layout, first_invalid_row
+from sb3_fa.features.layout import Layout
 from sb3_fa.rules.replay import Targets, extend_targets
 
 
@@ -82,7 +82,6 @@ def read_field(name: str, field: Any, rows: slice, layout: Layout, unused: np.nd
     if unused is not None and layout.discrete.any():
         # The observation after a termination has no value, so it need not be in the space.
         flat[unused] = flat[unused].clip(*layout.limits)
-    row = first_invalid_row(flat, layout.limits)
-    if row >= 0:
-        raise ValueError(f"`{name}` is invalid in row {rows.start + row}: {layout.describe_invalid(flat[row])}.")
+    if fault := layout.fault(flat):
+        raise ValueError(f"`{name}` is invalid in row {rows.start + fault[0]}: {fault[1]}.")
     return flat

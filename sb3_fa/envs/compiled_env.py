@@ -1,5 +1,6 @@
 """A Gymnasium env made from dynamics that can also be compiled."""
 
+import copy
 from typing import Any, Protocol
 
 import gymnasium as gym
@@ -79,3 +80,23 @@ class CompiledEnv(gym.Env):
         row = np.zeros(self._layout.size, self.observation_space.dtype)
         self.dynamics.observe(self.state, row)
         return self._layout.unflatten(row)
+
+
+def try_out(dynamics: Dynamics, states: Any, size: int, layout: Layout, actions: Any) -> None:
+    """Take the first and the last action from a new state and from these, in Python, which checks each index."""
+    dynamics, rng, first = copy.deepcopy(dynamics), rng_state(0), np.zeros(size)
+    observation = np.zeros(layout.size, layout.space.dtype)
+    try:
+        dynamics.reset(first, rng)
+        dynamics.observe(first, observation)
+        for state in states:
+            if not np.isfinite(state).all():
+                raise ValueError(f"A `state` must be finite, not {state}.")
+            dynamics.observe(state, observation)
+            if fault := layout.fault(observation[None].astype(np.float64)):
+                raise ValueError(f"The observation of the `state` {state} is invalid: {fault[1]}.")
+        for state in (first, *states):
+            for action in (actions.start, actions.start + actions.n - 1):
+                dynamics.step(state.copy(), int(action), rng)
+    except IndexError as error:
+        raise ValueError(f"The dynamics do not fit their `state`, observation or actions: {error}.") from error

@@ -12,10 +12,10 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvObs, VecEnvStepReturn
 
 from sb3_fa.envs.classic_control import TWINS
-from sb3_fa.envs.compiled_env import CompiledEnv
+from sb3_fa.envs.compiled_env import CompiledEnv, try_out
 from sb3_fa.envs.simulator import Simulator, advance
 from sb3_fa.errors import check_count
-from sb3_fa.features.layout import Layout, first_invalid_row
+from sb3_fa.features.layout import Layout
 from sb3_fa.jit import specialise
 from sb3_fa.rng import rng_state
 from sb3_fa.step import FINAL, NOW, TRUNCATED, Step
@@ -37,6 +37,10 @@ def is_compilable(env: gym.Env) -> bool:
         is_unchanged = type(env).step is CompiledEnv.step and type(env).reset is CompiledEnv.reset
         return is_unchanged and not hasattr(env, "action_masks")
     return type(env) in TWINS
+
+
+def compiled_if_possible(env: gym.Env) -> Any:
+    return CompiledVecEnv(env) if is_compilable(env) else env
 
 
 def has_step_limit(env: "gym.Env | CompiledVecEnv | DummyVecEnv") -> bool:
@@ -121,6 +125,7 @@ class CompiledVecEnv(VecEnv):
         self._advance: Any = None
         self._is_reset = False
         super().__init__(n_envs, template.observation_space, template.action_space)
+        self._try_out(dynamics, [])
         self.metadata = template.metadata
         self._start_time = time.time()
         self._collected_at = 0.0
@@ -147,7 +152,7 @@ class CompiledVecEnv(VecEnv):
         return self._layout.unflatten(self._step.observations[NOW])
 
     def step_async(self, actions: np.ndarray) -> None:
-        first, n_actions = self.simulator.first_action, self._template.action_space.n
+        first, n_actions = self.simulator.first_action, self.action_space.n  # type: ignore[attr-defined]
         chosen = np.ravel(actions).tolist()
         if len(chosen) != self.num_envs or not all(action in range(first, first + n_actions) for action in chosen):
             raise ValueError(f"Expected {self.num_envs} action(s) from {self.action_space}, but got {actions!r}.")
@@ -214,30 +219,30 @@ class CompiledVecEnv(VecEnv):
     def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
         envs = list(self._get_indices(indices))
         if attr_name == "state":
-            self.simulator.states[envs] = self._checked_state(value)
+            states = np.empty_like(self.simulator.states[envs])
+            states[:] = value
+            self._try_out(self.simulator.dynamics, states)
+            self.simulator.states[envs] = states
             return
         if len(set(envs)) != self.num_envs:
             raise ValueError(f"The copies of a compiled env share `{attr_name}`. Set it for all of them.")
+        if attr_name in ("observation_space", "action_space"):
+            raise ValueError(f"The `{attr_name}` of a compiled env cannot change. Make a new one.")
         if attr_name == "_max_episode_steps":
             self.simulator = self.simulator._replace(step_limit=check_count(attr_name, value))
         setattr(self._template, attr_name, value)
         self._update_dynamics()
 
-    def _checked_state(self, value: Any) -> np.ndarray:
-        """Compiled dynamics may use a state as an index."""
-        states = np.array(value, dtype=np.float64, ndmin=2)
-        states = np.broadcast_to(states, (len(states), self.simulator.states.shape[1]))
-        shown = np.zeros((len(states), self._layout.size))
-        for state, observation in zip(states, shown, strict=True):
-            self.simulator.dynamics.observe(state, observation)
-        if (row := first_invalid_row(shown, self._layout.limits)) >= 0:
-            raise ValueError(
-                f"The observation of this `state` is invalid: {self._layout.describe_invalid(shown[row])}."
-            )
-        return states
+    def _try_out(self, dynamics: Any, states: Any) -> None:
+        # Gymnasium's own tasks use no state as an index.
+        if isinstance(self._template, CompiledEnv):
+            try_out(dynamics, states, self.simulator.states.shape[1], self._layout, self.action_space)
 
     def _update_dynamics(self) -> None:
-        self.simulator, self._advance = self.simulator._replace(dynamics=self._read_dynamics()[1]), None
+        dynamics = self._read_dynamics()[1]
+        if dynamics is not self.simulator.dynamics:
+            self._try_out(dynamics, self.simulator.states if self._is_reset else [])
+            self.simulator, self._advance = self.simulator._replace(dynamics=dynamics), None
 
     def env_method(self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any) -> list[Any]:
         if method_name in ("reset", "step"):

@@ -120,13 +120,17 @@ class Layout:
         expected = f"a whole number from {self.low[i]:.0f} to {self.high[i]:.0f}" if self.discrete[i] else "finite"
         return f"dimension {i} is {row[i]:g}, but must be {expected} (not NaN or infinite)"
 
-    def check(self, rows: np.ndarray) -> None:
-        """Raise a ValueError for the first invalid row."""
+    def fault(self, rows: np.ndarray) -> tuple[int, str] | None:
+        """The first invalid row, and why it is."""
         if rows.shape[1:] != (self.size,) or rows.dtype != np.float64:
             raise ValueError(f"Expected float64 rows of {self.size} numbers, but got {rows.dtype} of {rows.shape}.")
         index = first_invalid_row(rows, self.limits)
-        if index >= 0:
-            raise ValueError(f"Observation {index} is invalid: {self.describe_invalid(rows[index])}.")
+        return None if index < 0 else (index, self.describe_invalid(rows[index]))
+
+    def check(self, rows: np.ndarray) -> None:
+        """Raise a ValueError for the first invalid row."""
+        if fault := self.fault(rows):
+            raise ValueError("Observation {} is invalid: {}.".format(*fault))
 
 
 def _subspaces(space: spaces.Space) -> list[tuple[Any, spaces.Space]]:

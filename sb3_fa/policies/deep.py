@@ -60,6 +60,8 @@ class Cnn2013(BaseFeaturesExtractor):
 
     def __init__(self, observation_space: Any, features_dim: int = 256) -> None:
         super().__init__(observation_space, features_dim)
+        if len(observation_space.shape or ()) != 3:
+            raise ValueError(f"Cnn2013 needs images, not {observation_space}.")
         first, second = nn.Conv2d(observation_space.shape[0], 16, 8, stride=4), nn.Conv2d(16, 32, 4, stride=2)
         self.cnn = nn.Sequential(first, nn.ReLU(), second, nn.ReLU(), nn.Flatten())
         self.linear = nn.Sequential(nn.Linear(_n_outputs(self.cnn, observation_space), features_dim), nn.ReLU())

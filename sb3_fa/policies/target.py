@@ -133,7 +133,8 @@ class _Table(FixedPolicy):
             self._given = np.array(source, dtype=np.float64)
         except (TypeError, ValueError) as error:
             raise ValueError(
-                f"`{name}` must be a model, a policy, a function or action probabilities, not {source!r}."
+                f"`{name}` must be a model, a policy, a function or action probabilities, not {source!r}. "
+                "`sb3_fa.load_agent` opens a saved model."
             ) from error
         n_actions, counts = int(action_space.n), layout.counts
         shapes = [(n_actions,), *([(math.prod(counts), n_actions), (*counts, n_actions)] if all(counts) else [])]

@@ -13,7 +13,7 @@ NEGLIGIBLE = 1e-10
 _ALMOST_SUBNORMAL = 1e-200
 
 
-def _check_room(n_envs: int, n_weights: int, bytes_each: int) -> None:
+def check_trace_room(n_envs: int, n_weights: int, bytes_each: int) -> None:
     what = f"Keeping {n_envs:,} traces of {n_weights:,} weights"
     check_memory(what, n_envs * n_weights * bytes_each, "Use fewer envs or features, or `n_steps` in their place.")
 
@@ -39,7 +39,7 @@ class SparseTrace(NamedTuple):
         cls, n_envs: int, n_weights: int, cutoff: float = NEGLIGIBLE, steps_between_pruning: int = 32
     ) -> "SparseTrace":
         table = (n_envs, n_weights)
-        _check_room(*table, bytes_each=4)
+        check_trace_room(*table, bytes_each=4)
         sizes, ages = np.zeros((2, n_envs), dtype=np.int64)
         lists = np.zeros(table, np.uint32), np.zeros(table), np.zeros(table, np.uint32)
         return cls(*lists, sizes, ages, cutoff, steps_between_pruning)
@@ -119,7 +119,7 @@ class DenseTrace(NamedTuple):
 
     @classmethod
     def zeros(cls, n_envs: int, n_weights: int) -> "DenseTrace":
-        _check_room(n_envs, n_weights, bytes_each=8)
+        check_trace_room(n_envs, n_weights, bytes_each=8)
         return cls(np.zeros((n_envs, n_weights)))
 
     def overlap(self, values: DenseValues, env: int, x: np.ndarray, output: int) -> float:

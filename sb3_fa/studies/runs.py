@@ -27,7 +27,7 @@ from sb3_fa.algorithms.online import OnlineAlgorithm
 from sb3_fa.algorithms.pacing import EPISODES_UNTIL_DUE, NEVER, STEPS_UNTIL_DUE
 from sb3_fa.analysis import ReferenceValues, value_error
 from sb3_fa.envs.atari import is_atari
-from sb3_fa.envs.vec_env import EPISODES_PER_CALL, CompiledVecEnv, is_compilable
+from sb3_fa.envs.vec_env import EPISODES_PER_CALL, compiled_if_possible
 from sb3_fa.errors import DivergenceError
 
 #: The columns of a run's table.
@@ -56,7 +56,7 @@ class Setup(NamedTuple):
             return make_game(self.env.id, **{**settings, **self.env_kwargs})
         if isinstance(self.env, EnvSpec):
             env = gym.make(self.env, **{"disable_env_checker": True, **self.env_kwargs})
-            return CompiledVecEnv(env) if is_compilable(env) else env
+            return compiled_if_possible(env)
         return self._given_env()
 
     def _given_env(self) -> Any:

@@ -1,7 +1,7 @@
 """The `sb3-fa` command: our own tools, and the installed RL Zoo's scripts with our algorithms registered."""
 
 import argparse
-import importlib
+import importlib.metadata
 import runpy
 import sys
 import warnings
@@ -41,6 +41,7 @@ def main(argv: list[str] | None = None) -> None:
     """Run one script. All that follows its name is the script's own."""
     argv = sys.argv[1:] if argv is None else argv
     parser = argparse.ArgumentParser("sb3-fa", description=__doc__, epilog="For its flags: sb3-fa COMMAND --help")
+    parser.add_argument("--version", action="version", version=importlib.metadata.version("sb3_fa"))
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, script in (SCRIPTS | TOOLS).items():
         commands.add_parser(name, help=script.summary)

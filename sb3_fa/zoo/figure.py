@@ -4,13 +4,14 @@ import argparse
 import inspect
 import time
 
-from sb3_fa.errors import check_names, require_extra
+from sb3_fa.errors import require_extra
 from sb3_fa.figures import FIGURES
 from sb3_fa.files import atomic_write
 
 
 def run(args: argparse.Namespace) -> None:
-    check_names("figure", args.names, [*FIGURES, "9.2", "all"])
+    for name in set(args.names) - {*FIGURES, "9.2", "all"}:
+        raise ValueError(f"Unknown figure `{name}`. Choose from: all, {', '.join(FIGURES)}.")
     wanted = [name for name in FIGURES if {"all", name, name.partition("-")[0]} & set(args.names)]
     if args.code:
         return print("\n".join(_script(name) for name in wanted))

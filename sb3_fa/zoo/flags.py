@@ -53,6 +53,6 @@ def sweep(parser: argparse.ArgumentParser) -> None:
 
 def figure(parser: argparse.ArgumentParser) -> None:
     """Draw figures of Sutton & Barto, 2nd ed., and print what each one measured."""
-    parser.add_argument("names", nargs="+", metavar="NAME", help="all, or some of the gallery's, such as 10.2")
+    parser.add_argument("names", nargs="+", metavar="NAME", help="all, or some such as 10.2")
     parser.add_argument("--out", type=Path, default=Path("figures"), help="the folder (default: %(default)s)")
     parser.add_argument("--code", action="store_true", help="print a script that draws it, to read and change")

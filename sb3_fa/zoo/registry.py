@@ -56,6 +56,12 @@ def _read_hyperparameters(stock: Any, manager: Any) -> tuple[dict[str, Any], dic
     # With no --conf-file, the manager looks among the Zoo's own files.
     if path.parts[-2:] == ("hyperparams", f"{manager.algo}.yml") and path.is_absolute() and not path.exists():
         manager.config = str(CONFIG_FOLDER / path.name)
+    if path.parent.parent == CONFIG_FOLDER / "presets":
+        is_deep = path.parent.name == "dqn"
+        if not manager._is_atari or is_deep != issubclass(ALGORITHMS[manager.algo], DQN):
+            raise ValueError(
+                f"--preset {path.stem} is for an Atari game, with --algo {'fa_dqn' if is_deep else 'sarsa'}."
+            )
     try:
         config, saved = stock(manager)
     except AttributeError as error:

@@ -5,6 +5,7 @@ import pickle
 
 import numpy as np
 import pytest
+import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
@@ -68,3 +69,37 @@ def test_a_network_that_a_callback_replaces_is_the_one_that_learns():
         return weights_of(Sarsa("MlpPolicy", Noise(), 0.01, trace_decay=0.5, seed=0).learn(30, EveryStep(replace)))
 
     assert np.array_equal(learnt(True), learnt(False))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda policy: policy.optimizer.param_groups[0].update(weight_decay=0.5),
+        lambda policy: policy.q_net.q_net[0].weight.register_hook(lambda gradient: 0 * gradient),
+        lambda policy: policy.optimizer.register_step_pre_hook(lambda optimizer, *_: optimizer.zero_grad()),
+        lambda policy: policy.q_net.q_net[0].requires_grad_(not policy.q_net.q_net[0].weight.requires_grad),
+    ],
+)
+@pytest.mark.parametrize("is_frozen", [False, True])
+def test_a_change_to_the_network_from_a_callback_counts_as_one_between_runs(change, is_frozen):
+    def start():
+        model = Sarsa("MlpPolicy", Noise(), 0.01, trace_decay=0.5, exploration_steps=0, seed=0)
+        model.policy.q_net.q_net[4].requires_grad_(not is_frozen)
+        model.policy.q_net.q_net[0].bias.requires_grad_(not is_frozen)
+        return model
+
+    during = start().learn(30, EveryStep(lambda callback: callback.n_calls != 10 or change(callback.model.policy)))
+    between = start().learn(10)
+    change(between.policy)
+    np.testing.assert_allclose(weights_of(during), weights_of(between.learn(20, reset_num_timesteps=False)), atol=1e-6)
+    assert not np.allclose(weights_of(during), weights_of(start().learn(30)), atol=1e-5)
+
+
+def test_a_shared_layer_and_an_optimiser_of_the_head_alone_learn():
+    model = Sarsa("MlpPolicy", Noise(p_terminate=0, p_truncate=0), trace_decay=0.9, policy_kwargs={"net_arch": [8] * 3})
+    layers = model.policy.q_net.q_net
+    layers[4] = layers[2]
+    for parameters in (model.policy.parameters(), layers[6].parameters()):
+        model.policy.optimizer, before = th.optim.SGD(parameters, lr=1), weights_of(model)
+        assert not np.array_equal(weights_of(model.learn(250)), before)
+        assert all(np.abs(trace).max() < 1e3 for trace in model._run.stepper.learner.rule.trace.snapshot().values())

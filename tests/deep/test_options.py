@@ -204,6 +204,8 @@ def test_divergence_leaves_finite_weights():
         ({"train_freq": 0}, "`train_freq`"),
         ({"learning_rate": lambda left: left - 0.5}, "`learning_rate`"),
         ({"loss": "hubber"}, "Did you mean `huber`"),
+        ({"dueling": True, "policy_kwargs": {"dueling": True}}, "not in `policy_kwargs`"),
+        ({"replay_buffer_class": "her"}, "`replay_buffer_class`"),
         ({"duelling": True}, "Did you mean `dueling`"),
         ({"prioritized": True, "replay_buffer_class": ReplayBuffer}, "default replay buffer"),
         ({"buffer_size": 1e13}, r"needs [\d,]+ bytes.*[\d,]+ bytes are available"),

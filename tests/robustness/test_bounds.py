@@ -5,10 +5,12 @@ import io
 import numpy as np
 import pytest
 import torch as th
+from gymnasium import spaces
 from stable_baselines3.common.env_util import make_vec_env
 
 from sb3_fa import DQN, LSPI, LSTD, Sarsa, make_compiled_vec_env
 from sb3_fa.algorithms.offline import DataAlgorithm
+from sb3_fa.envs import CompiledEnv, CompiledVecEnv
 from tests.algorithms.test_saving import rewritten
 from tests.helpers import Noise
 
@@ -88,3 +90,16 @@ def test_layers_that_do_not_fit_each_other(algorithm, shape):
     model.policy.q_net.q_net[2].weight.data = th.zeros(shape)
     with pytest.raises(RuntimeError, match=r"shapes|size"):
         model.q_values([0, 0])
+
+
+def test_dynamics_or_spaces_that_do_not_fit_a_compiled_env():
+    env = make_compiled_vec_env("sb3_fa/AccessControl-v0")
+    env.reset()
+    env.set_attr("state", [5, 3])
+    [dynamics] = env.get_attr("dynamics")
+    with pytest.raises(ValueError, match="do not fit"):
+        env.set_attr("dynamics", dynamics._replace(rewards=np.ones(1)))
+    with pytest.raises(ValueError, match="cannot change"):
+        env.set_attr("action_space", spaces.Discrete(9))
+    with pytest.raises(ValueError, match="do not fit"):
+        CompiledVecEnv(CompiledEnv(dynamics, 1, env.observation_space, env.action_space))

@@ -233,3 +233,9 @@ def test_an_empty_config_file_says_so(run, tmp_path):
 def test_a_predictor_is_judged_on_a_task_that_it_never_finishes(run):
     run("train --algo lstd --env MountainCar-v0 -n 20000 --eval-freq 20000")
     assert np.load("logs/lstd/MountainCar-v0_1/evaluations.npz")["results"][0, 0] > -5
+
+
+@pytest.mark.parametrize("flags", ["--algo fa_dqn --env MountainCar-v0", "--algo sarsa --env PongNoFrameskip-v4"])
+def test_a_preset_says_what_it_is_for(flags, run):
+    with pytest.raises(ValueError, match="for an Atari game, with --algo fa_dqn"):
+        run(f"train {flags} --preset laptop")

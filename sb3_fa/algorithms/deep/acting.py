@@ -18,7 +18,7 @@ from sb3_fa.algorithms.masks import MaskReader
 from sb3_fa.algorithms.schedules import falling
 from sb3_fa.algorithms.wrapping import as_vec_env, normalized_keys
 from sb3_fa.data.transitions import map_parts, parts_of, space_parts
-from sb3_fa.features.layout import Layout, first_invalid_row
+from sb3_fa.features.layout import Layout
 from sb3_fa.replay import ArrayReplayBuffer
 from sb3_fa.rules.actors import act_on_rows
 from sb3_fa.step import FINAL, NOW
@@ -114,8 +114,8 @@ class Acting(Networks):
             return "NaN or infinite"
         for key, layout in self._discrete_parts:
             rows = np.array(observations if key is None else observations[key], np.float64).reshape(-1, layout.size)
-            if (row := first_invalid_row(rows, layout.limits)) >= 0:
-                return f"invalid: {layout.describe_invalid(rows[row])}"
+            if fault := layout.fault(rows):
+                return f"invalid: {fault[1]}"
         return None
 
     def collect_rollouts(

@@ -20,6 +20,7 @@ from sb3_fa.algorithms.deep.networks import as_completed
 from sb3_fa.algorithms.deep.presets import preset_arguments
 from sb3_fa.algorithms.games import built_if_atari, game_as_saved
 from sb3_fa.algorithms.interrupts import Interrupts
+from sb3_fa.algorithms.options import check_keywords
 from sb3_fa.algorithms.schedules import checked_step_size, constant_of
 from sb3_fa.algorithms.wrapping import check_env_fits
 from sb3_fa.data.transitions import parts_of, space_parts
@@ -98,7 +99,7 @@ class DQN(Memory, Acting):
         **unknown: Any,
     ) -> None:
         given = locals()
-        check_names("argument", unknown, self.argument_names())
+        check_keywords(type(self), policy, unknown)
         self.double, self.dueling, self.prioritized, self.loss = double, dueling, prioritized, loss
         self.exploration_steps = exploration_steps
         self.priority_exponent, self.importance_exponent = priority_exponent, importance_exponent
@@ -154,6 +155,8 @@ class DQN(Memory, Acting):
                 check_number(name, constant, 0)
         if self.max_grad_norm != math.inf:
             check_number("max_grad_norm", self.max_grad_norm, 0)
+        if not isinstance(self.replay_buffer_class, type | None):
+            raise ValueError(f"`replay_buffer_class` must be a class, not {self.replay_buffer_class!r}.")
         check_names("`loss`", [self.loss], ("huber", "mse"))
         frequency: Any = self.train_freq
         if isinstance(frequency, int | float):
@@ -298,6 +301,8 @@ class DQN(Memory, Acting):
         with open_checkpoint(path, cls._algorithm_name(), takes_stock=not cls.needs_next_actions) as (file, state):
             saved = read_attributes(file)
             check_names("argument", kwargs, cls.argument_names() | saved.keys())
+            if kwargs.get("dueling", False) and not saved.get("dueling", False):
+                raise ValueError(f"{path} has no dueling head, so it cannot be loaded with `dueling=True`.")
             if not state:
                 kwargs = {**_for_stock_checkpoint(path, saved), **kwargs}
             if kwargs.get("policy_kwargs") is not None:

@@ -45,11 +45,13 @@ class Networks(StockDQN):
     def _choose_policy_class(self) -> None:
         check_takes_batches(self.policy_class, type(self).__name__)
         if not self.dueling and (issubclass(self.policy_class, DuelingHead) or self.policy_kwargs.get("dueling")):
-            raise ValueError("This policy has a dueling head, so it needs `dueling=True`.")
+            raise ValueError(f"This policy has a dueling head. Give `dueling=True` to {type(self).__name__} itself.")
         stock_names = {cls: name for name, cls in StockDQN.policy_aliases.items()}
         if self.policy_class in stock_names and not _suit_sb3(self.observation_space, self.action_space):
             self.policy_class = POLICY_ALIASES[stock_names[self.policy_class]]
             self.policy_kwargs = {"optimizer_class": th.optim.Adam, **self.policy_kwargs}
+        if "dueling" in self.policy_kwargs and self.policy_class in stock_names:
+            raise ValueError(f"Give `dueling` to {type(self).__name__} itself, and not in `policy_kwargs`.")
         if issubclass(self.policy_class, FeaturePolicy):
             self.device = th.device("cpu")
             if self.dueling:
