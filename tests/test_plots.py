@@ -37,7 +37,7 @@ def test_a_learning_curve_is_the_mean_with_scipys_bootstrap_interval(frame):
     rewards = frame.query("rate == 2").pivot(index="seed", columns="episode", values="reward").to_numpy()
     assert ax.lines[1].get_ydata() == pytest.approx(rewards.mean(axis=0))
     x, y = ax.collections[1].get_paths()[0].vertices.T
-    interval = stats.bootstrap([rewards[:, 2]], np.mean, method="percentile", rng=0).confidence_interval
+    interval = stats.bootstrap([rewards[:, 2]], np.mean, method="percentile", random_state=0).confidence_interval
     assert (y[x == 3].min(), y[x == 3].max()) == pytest.approx(interval, abs=0.04)
     assert ax.lines[0].get_linestyle() != ax.lines[1].get_linestyle()
     assert plots.learning_curves(frame, x="timestep").lines[0].get_xdata()[[0, -1]].tolist() == [11, 50]
