@@ -84,10 +84,11 @@ def queries() -> None:
 
 
 _FIRST_RUN = """
-import time, sb3_fa
+import time
+from sb3_fa import Sarsa
 def run():
     start = time.perf_counter()
-    sb3_fa.Sarsa("TilePolicy", "MountainCar-v0").learn(1000).predict([0, 0])
+    Sarsa("TilePolicy", "MountainCar-v0").learn(1000).predict([0, 0])
     return time.perf_counter() - start
 print(run() - run())
 """
