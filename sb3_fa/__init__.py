@@ -1,11 +1,9 @@
 """Reinforcement learning with function approximation, as a Stable-Baselines3 plugin."""
 
-import importlib.metadata
-
 import gymnasium as gym
 import lazy_loader
 
-__version__ = importlib.metadata.version(__name__)
+__version__ = "0.1.0"
 # The public names are in `__init__.pyi`. Each is imported on first use, since torch takes seconds.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 

@@ -1,7 +1,7 @@
 """The `sb3-fa` command: our own tools, and the installed RL Zoo's scripts with our algorithms registered."""
 
 import argparse
-import importlib.metadata
+import importlib
 import runpy
 import sys
 import warnings
@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import gymnasium as gym
 
+from sb3_fa import __version__
 from sb3_fa.configs import preset_file
 from sb3_fa.errors import require_extra
 from sb3_fa.zoo import flags, register
@@ -41,7 +42,7 @@ def main(argv: list[str] | None = None) -> None:
     """Run one script. All that follows its name is the script's own."""
     argv = sys.argv[1:] if argv is None else argv
     parser = argparse.ArgumentParser("sb3-fa", description=__doc__, epilog="For its flags: sb3-fa COMMAND --help")
-    parser.add_argument("--version", action="version", version=importlib.metadata.version("sb3_fa"))
+    parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, script in (SCRIPTS | TOOLS).items():
         commands.add_parser(name, help=script.summary)

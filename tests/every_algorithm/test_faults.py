@@ -82,7 +82,7 @@ def test_an_empty_batch_has_no_values(algorithm, policy):
 @each(ALL)
 def test_a_bad_argument_is_named(algorithm):
     bad = [("gamma", 1.5), ("gamma", np.nan), ("exploration_final_eps", 2), ("exploration_rate", 2), ("seed", -1)]
-    bad += [("batch_size", 0), ("buffer_size", 0), ("n_steps", 0), ("ridge", -1), ("stats_window_size", 0)]
+    bad += [("batch_size", 0), ("buffer_size", 0), ("n_steps", 0), ("ridge", -1), ("stats_window_size", -1)]
     for name, value in (pair for pair in bad if pair[0] in algorithm.argument_names()):
         with pytest.raises(ValueError, match=f"`{name}`"):
             new(algorithm, "TilePolicy", Noise(), **{name: value})

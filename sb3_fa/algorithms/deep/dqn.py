@@ -138,7 +138,7 @@ class DQN(Memory, Acting):
         least.update({} if self.exploration_steps is None else {"exploration_steps": 0})
         for name, low in least.items():
             setattr(self, name, check_count(name, getattr(self, name), low))
-        check_count("stats_window_size", self._stats_window_size)
+        check_count("stats_window_size", self._stats_window_size, low=0)
         self.seed = None if self.seed is None else check_count("seed", self.seed, 0, 2**32 - 1)
         n_numbers = sum(math.prod(part.shape) for part in parts_of(space_parts(self.observation_space)).values())
         check_memory(f"A batch of {self.batch_size:,}", 8 * self.batch_size * n_numbers, "Lower `batch_size`.")
