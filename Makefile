@@ -1,35 +1,49 @@
-PYTHON ?= python3
 BIN := .venv/bin
-INSTALLED := .venv/installed
+# uv finds or fetches the Python of .python-version. If it is missing, any python3 installs it.
+UV := $(or $(shell command -v uv),.uv/bin/uv)
+INSTALL := $(UV) pip install --quiet --python .venv --constraints constraints.txt
+export UV_SYSTEM_CERTS ?= 1
 
 .PHONY: demo test lint installs docs benchmark scores
 
-$(INSTALLED): pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+.uv/bin/uv:
+	@# Not from here, where pyenv would insist on the version that uv is yet to fetch.
+	cd / && python3 -m venv "$(CURDIR)/.uv"
+	.uv/bin/pip install --quiet uv
+
+.venv/created: .python-version | $(UV)
+	$(UV) venv --quiet --clear
 	touch $@
 
-demo: $(INSTALLED)
+.venv/has-demo: pyproject.toml constraints.txt .venv/created
+	$(INSTALL) --editable . rl_zoo3 requests
+	touch $@
+
+.venv/has-dev: pyproject.toml constraints.txt .venv/created
+	$(INSTALL) --editable ".[dev]"
+	touch $@
+
+demo: .venv/has-demo
 	$(BIN)/sb3-fa train --algo sarsa --env MountainCar-v0 --seed 0 --eval-freq 1000000 --log-interval -2
 	$(BIN)/python examples/score.py sarsa MountainCar-v0
 
-test: $(INSTALLED)
+test: .venv/has-dev
 	$(BIN)/pytest --quiet --numprocesses 2 --dist loadfile
 
-lint: $(INSTALLED)
+lint: .venv/has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-installs: $(INSTALLED)
-	tests/installs/run wheel sdist git oldest
+installs: | $(UV)
+	UV="$(abspath $(UV))" tests/installs/run wheel sdist git
 
-docs: $(INSTALLED)
+docs: .venv/has-dev
 	$(BIN)/python docs/make_api.py
 
-benchmark: $(INSTALLED)
+benchmark: .venv/has-dev
 	$(BIN)/python -m benchmarks
 
-scores: $(INSTALLED)
+scores: .venv/has-dev
 	$(BIN)/python -m benchmarks.scores

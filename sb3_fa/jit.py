@@ -11,7 +11,7 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 from types import FunctionType
-from typing import Any, TypeVar
+from typing import Any
 
 import numba
 import numpy as np
@@ -19,9 +19,6 @@ from numba import types
 from numba.core.caching import FunctionCache
 from numba.core.typing.templates import AbstractTemplate, AttributeTemplate
 from numba.extending import infer_getattr, lower_builtin, register_jitable
-
-Class = TypeVar("Class", bound=type)
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 _PACKAGE = Path(__file__).parent
 # Kernels allocate nothing, so they can do without reference counts, which would cost more than the learning.
@@ -32,7 +29,7 @@ _compiled: dict[Any, Any] = {}
 _methods: dict[tuple[type, str], type] = {}
 
 
-def jit_methods(cls: Class) -> Class:
+def jit_methods[Class: type](cls: Class) -> Class:
     """Let compiled code call the methods of a NamedTuple of numbers, arrays and such NamedTuples.
 
     A method is compiled when compiled code first calls it, and must not allocate arrays.
@@ -71,22 +68,22 @@ class _MethodLookup(AttributeTemplate):
         return template and types.BoundFunction(template, owner)
 
 
-def jit_helper(function: Function) -> Function:
+def jit_helper[Function: Callable[..., Any]](function: Function) -> Function:
     """Let compiled code call a function. Called from Python, it is still the plain function."""
     return register_jitable(**_INLINED)(function)
 
 
-def jit_routine(function: Function) -> Function:
+def jit_routine[Function: Callable[..., Any]](function: Function) -> Function:
     """Like `jit_helper`, for a function that is too long to be copied into each of its callers."""
     return register_jitable(**_KERNEL)(function)
 
 
-def jit_leaf(function: Function) -> Function:
+def jit_leaf[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a function for both kinds of caller. It must have one signature, and no callee in another file."""
     return _with_cache(numba.njit(**_INLINED)(function))
 
 
-def jit_standalone(function: Function) -> Function:
+def jit_standalone[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a function for Python callers. It may allocate, and must have no callee in another file."""
     return _with_cache(numba.njit(function))
 
@@ -115,7 +112,9 @@ class Constant(int):
     """An argument of `specialise` whose value is built into the machine code."""
 
 
-def specialise(function: Function, *example_args: Any, allocates: bool = False, is_long: bool = False) -> Function:
+def specialise[Function: Callable[..., Any]](
+    function: Function, *example_args: Any, allocates: bool = False, is_long: bool = False
+) -> Function:
     """Machine code for `function`, for arguments of exactly these types. Calls are not type-checked.
 
     :param allocates: let it make arrays, at the price of counting references.

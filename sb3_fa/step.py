@@ -17,6 +17,6 @@ class Step(NamedTuple):
     actions: np.ndarray  # the next ones to take, counted from 0
 
     @classmethod
-    def zeros(cls, n_envs: int, n_dimensions: int) -> "Step":
+    def zeros(cls, n_envs: int, n_dimensions: int) -> Step:
         endings, actions = np.zeros((2, n_envs), dtype=np.int64)
         return cls(np.zeros((2, n_envs, n_dimensions)), np.zeros(n_envs), endings, actions)

@@ -14,24 +14,12 @@ jobs:
     timeout-minutes: 30
     steps:
       - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
-        with:
-          python-version: "3.11"
-          cache: pip
-      - run: make lint
-      - run: make test
       - run: make demo
+      - run: .ci/run
 
   installs:
     runs-on: ubuntu-latest
     timeout-minutes: 45
     steps:
       - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
-        with:
-          # The last one is `python3`.
-          python-version: |
-            3.10
-            3.11
-          cache: pip
       - run: make installs

@@ -3,7 +3,7 @@
 import copy
 import os
 from collections.abc import Iterable
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch as th
@@ -24,7 +24,6 @@ from sb3_fa.policies.linear import FeaturePolicy
 from sb3_fa.policies.target import FixedPolicy, fixed_policy
 from sb3_fa.rng import rng_state
 
-Model = TypeVar("Model", bound="ValueAlgorithm")
 _ANY_ACTIONS = (spaces.Discrete, spaces.Box, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
@@ -254,7 +253,7 @@ class ValueAlgorithm(BaseAlgorithm):
 
     @classmethod
     def load(
-        cls: type[Model],
+        cls,
         path: Any,
         env: GymEnv | str | None = None,
         device: th.device | str = "auto",
@@ -262,7 +261,7 @@ class ValueAlgorithm(BaseAlgorithm):
         print_system_info: bool = False,
         force_reset: bool = True,
         **kwargs: Any,
-    ) -> Model:
+    ) -> Self:
         """Load a model as SB3 does. `kwargs` replace saved settings; a `seed` starts the generators afresh.
 
         Like any pickle, the file must come from a source that you trust.

@@ -14,7 +14,7 @@ class Interrupts:
         self._handler: Any = signal.getsignal(signal.SIGINT)
         self._is_ours_to_handle = callable(self._handler) and threading.current_thread() is threading.main_thread()
 
-    def __enter__(self) -> "Interrupts":
+    def __enter__(self) -> Interrupts:
         if self._is_ours_to_handle:
             signal.signal(signal.SIGINT, self._on_signal)
         return self

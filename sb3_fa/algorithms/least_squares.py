@@ -3,7 +3,7 @@
 import functools
 from abc import abstractmethod
 from collections.abc import Iterable
-from typing import Any, TypeVar
+from typing import Any, Self
 
 import numpy as np
 
@@ -21,8 +21,6 @@ from sb3_fa.rules.learner import SAMPLED
 from sb3_fa.rules.updates import WHOLE_EPISODE
 from sb3_fa.solvers.equations import Equations, Recipe, stream_terms
 from sb3_fa.solvers.solve import solve
-
-Model = TypeVar("Model", bound="LeastSquares")
 
 #: A dense A of this many weights takes 512 MiB.
 MOST_DENSE_WEIGHTS = 2**13
@@ -85,7 +83,7 @@ class LeastSquares(DataAlgorithm):
     def _solve(self, is_strict: bool) -> None:
         """Set the weights. If no finite ones fit, raise if `is_strict`, and else take the nearest."""
 
-    def fit(self: Model, data: Any, reset: bool = False) -> Model:
+    def fit(self, data: Any, reset: bool = False) -> Self:
         """Add the data to the experience so far, solve, and return the model.
 
         :param data: `Transitions` or their file, an SB3 replay buffer, a Minari data set or a data frame.

@@ -3,7 +3,7 @@
 import sys
 import time
 from abc import abstractmethod
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, Self
 
 import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
@@ -20,7 +20,6 @@ from sb3_fa.algorithms.wrapping import check_env_fits
 from sb3_fa.errors import check_count
 from sb3_fa.policies.linear import FeaturePolicy
 
-Model = TypeVar("Model", bound="OnlineAlgorithm")
 LogInterval = int | Literal["auto"] | None
 
 # A chunk of steps should last about this long, so that Ctrl-C and the progress bar stay prompt.
@@ -54,14 +53,14 @@ class OnlineAlgorithm(ValueAlgorithm):
         return 0.0, True
 
     def learn(
-        self: Model,
+        self,
         total_timesteps: int,
         callback: MaybeCallback = None,
         log_interval: LogInterval = "auto",
         tb_log_name: str | None = None,
         reset_num_timesteps: bool = True,
         progress_bar: bool = False,
-    ) -> Model:
+    ) -> Self:
         """Learn for `total_timesteps`, and return the model.
 
         :param log_interval: episodes between logs, or None for no logs. By default, about 100 logs a run.
@@ -108,7 +107,7 @@ class OnlineAlgorithm(ValueAlgorithm):
     def _finish_learning(self) -> None:
         """What is left to do once the steps are taken."""
 
-    def _run_chunks(self, callback: BaseCallback, log_timer: "_LogTimer", interrupts: Interrupts) -> None:
+    def _run_chunks(self, callback: BaseCallback, log_timer: _LogTimer, interrupts: Interrupts) -> None:
         pacer, run, budget = Pacer(callback), self._run, 1
         while self.num_timesteps < self._total_timesteps:
             callback.on_rollout_start()

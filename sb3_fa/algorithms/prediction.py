@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, Self
 
 import numpy as np
 
@@ -22,8 +22,6 @@ from sb3_fa.rules.learner import SAMPLED
 from sb3_fa.rules.replay import Targets, replay
 from sb3_fa.rules.updates import DIVERGENCE_RATIO, WHOLE_EPISODE
 
-Model = TypeVar("Model", bound="GradientPrediction")
-
 # By default, small data sets get more epochs, until this many samples are replayed.
 _LEAST_EPOCHS, _LEAST_LINEAR_SAMPLES, _LEAST_NETWORK_SAMPLES = 10, 2_000_000, 200_000
 # The learning rate is read at least this often in a fit, and Ctrl-C is heard after this many samples.
@@ -34,7 +32,7 @@ _MOST_KEPT_CODE_NUMBERS = 2**20
 class GradientPrediction(PredictionAlgorithm):
     """Learns state values by gradient steps. The arguments are `DataAlgorithm`'s."""
 
-    def fit(self: Model, data: Any, batch_size: int | None = 32, n_epochs: int | None = None) -> Model:
+    def fit(self, data: Any, batch_size: int | None = 32, n_epochs: int | None = None) -> Self:
         """Replay the data in shuffled mini-batches, from the current weights, and return the model.
 
         The values are those of the policy that made the data, unless `behavior_policy` says which that was.
@@ -59,8 +57,8 @@ class GradientPrediction(PredictionAlgorithm):
         return self
 
     def fit_values(
-        self: Model, observations: Any, targets: Any, batch_size: int | None = 32, n_epochs: int | None = None
-    ) -> Model:
+        self, observations: Any, targets: Any, batch_size: int | None = 32, n_epochs: int | None = None
+    ) -> Self:
         """Regress on a given value for each observation, as `fit` does on its own targets, and return the model."""
         self._check_arguments()
         rows = read_field("observations", check_rows("observations", observations), slice(0, None), self.policy.layout)

@@ -21,7 +21,7 @@ class NetworkValues:
         if not self.backend.is_current(self._policy):
             self.backend = make_backend(self._policy, self._policy, self._policy, is_online=True)
 
-    def new_trace(self, n_envs: int) -> "NetworkTrace":
+    def new_trace(self, n_envs: int) -> NetworkTrace:
         return NetworkTrace(self._policy, n_envs)
 
     def encode(self, observation: np.ndarray, x: np.ndarray) -> None:

@@ -25,17 +25,17 @@ class Steps(NamedTuple):
         return len(self.rewards)
 
     @classmethod
-    def joined(cls, stretches: Iterable["Steps"]) -> "Steps":
+    def joined(cls, stretches: Iterable[Steps]) -> Steps:
         return cls(*map(np.concatenate, zip(*stretches, strict=True)))
 
     @classmethod
-    def restored(cls, saved: dict[str, np.ndarray]) -> "Steps":
+    def restored(cls, saved: dict[str, np.ndarray]) -> Steps:
         steps = cls(**saved)
         if any(len(array) != steps.size for array in steps):
             raise ValueError("The saved steps are damaged.")
         return steps
 
-    def rows(self, first: int, stop: int | None = None) -> "Steps":
+    def rows(self, first: int, stop: int | None = None) -> Steps:
         return Steps(*(array[first:stop] for array in self))
 
     def targets(self, gamma: float, n_steps: int = 1, cuts: np.ndarray | None = None) -> Targets:

@@ -38,7 +38,7 @@ def map_parts(function: Callable[..., Any], field: Any, *others: Any) -> Any:
         return function(field, *others)
     if isinstance(field, Mapping):
         return {key: function(part, *(other[key] for other in others)) for key, part in field.items()}
-    return tuple(map(function, field, *others)) if isinstance(field, tuple) else function(field, *others)
+    return tuple(map(function, field, *others, strict=True)) if isinstance(field, tuple) else function(field, *others)
 
 
 class Transitions:
@@ -101,7 +101,7 @@ class Transitions:
         observation_space: spaces.Space | None = None,
         action_space: spaces.Space | None = None,
         **columns: str | Sequence[str],
-    ) -> "Transitions":
+    ) -> Transitions:
         """Read a pandas data frame.
 
         :param columns: for each field, its column or list of columns, as in `observations=["x", "speed"]`.
@@ -134,7 +134,7 @@ class Transitions:
             np.savez(file, sb3_fa=json.dumps(header), **arrays)
 
     @classmethod
-    def load(cls, path: Any) -> "Transitions":
+    def load(cls, path: Any) -> Transitions:
         """Read what `save` wrote, or any `.npz` file with an array for each of the six fields."""
         try:
             with np.load(with_default_suffix(path, ".npz") if isinstance(path, str | os.PathLike) else path) as file:

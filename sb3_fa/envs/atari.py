@@ -61,7 +61,7 @@ def make_atari_vec_env(
     repeat_action_probability: float | None = None,
     max_num_frames_per_episode: int | None = None,
     monitor_dir: str | os.PathLike | None = None,
-) -> "AtariVecEnv":
+) -> AtariVecEnv:
     """What SB3's `make_atari_env` and `VecFrameStack` give, with the channels first. It needs the `atari` extra.
 
     :param env_id: such as "ALE/Pong-v5" or "PongNoFrameskip-v4".

@@ -18,7 +18,7 @@ class TransitionTable(NamedTuple):
     start: np.ndarray  # (n_states,)
 
     @classmethod
-    def of(cls, env: Any) -> "TransitionTable | None":
+    def of(cls, env: Any) -> TransitionTable | None:
         """The table of one of our textbook envs, or of one of Gymnasium's toy-text envs. Otherwise None."""
         if hasattr(env, "transition_table"):
             return env.transition_table()

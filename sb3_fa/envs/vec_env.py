@@ -43,7 +43,7 @@ def compiled_if_possible(env: gym.Env) -> Any:
     return CompiledVecEnv(env) if is_compilable(env) else env
 
 
-def has_step_limit(env: "gym.Env | CompiledVecEnv | DummyVecEnv") -> bool:
+def has_step_limit(env: gym.Env | CompiledVecEnv | DummyVecEnv) -> bool:
     return _step_limit(env) < _NO_LIMIT
 
 
@@ -65,7 +65,7 @@ def make_compiled_vec_env(
     max_episode_steps: int | None = None,
     monitor_dir: str | os.PathLike | None = None,
     env_kwargs: dict[str, Any] | None = None,
-) -> "CompiledVecEnv":
+) -> CompiledVecEnv:
     """The compiled counterpart of SB3's `make_vec_env`. The same seed gives the same episodes, up to rounding.
 
     :param env_id: MountainCar, CartPole, Acrobot, or the id of any `CompiledEnv`.

@@ -33,7 +33,7 @@ class BlobFinder(NamedTuple):
     known_blobs: np.ndarray
 
     @classmethod
-    def new(cls) -> "BlobFinder":
+    def new(cls) -> BlobFinder:
         no_screen = np.full(N_PIXELS, N_COLOURS, np.uint8)
         tables = np.zeros((N_PIXELS, 7), np.int32), np.zeros((N_COLOURS, WIDTH), np.int32)
         return cls(*tables, no_screen, np.zeros(BLOB_WORDS, np.uint64))
@@ -109,7 +109,7 @@ class BlobPairs(NamedTuple):
     listed: np.ndarray  # a set, empty between calls
 
     @classmethod
-    def new(cls, n_slots: int) -> "BlobPairs":
+    def new(cls, n_slots: int) -> BlobPairs:
         places, colours = np.zeros((2, 2, 64 * BLOB_WORDS), np.int32)
         return cls(n_slots, places, colours, np.zeros(bitsets.n_words(n_slots), np.uint64))
 

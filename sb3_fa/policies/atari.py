@@ -86,7 +86,7 @@ class AtariLinearPolicy(FeaturePolicy):
     def gradients(self, rows: np.ndarray, shares: np.ndarray | None = None) -> Any:
         raise ValueError("AtariLinearPolicy has no matrix of gradients. `features` gives the vectors.")
 
-    def reading(self, observation_space: Any) -> "AtariLinearPolicy":
+    def reading(self, observation_space: Any) -> AtariLinearPolicy:
         """A copy for another form of the same observations."""
         arguments, weights = pack_policy(self)
         return unpack_policy(type(self), {**arguments, "observation_space": observation_space}, weights)

@@ -132,7 +132,7 @@ class ValuePolicy(BasePolicy):
         """Load what `save` wrote. Like any pickle, the file must come from a source that you trust."""
         try:
             saved = th.load(path, map_location="cpu", weights_only=False)
-        except (FileNotFoundError, PermissionError):
+        except FileNotFoundError, PermissionError:
             raise
         except (RuntimeError, EOFError, OSError, pickle.UnpicklingError) as error:
             raise ValueError(f"{path} is truncated, or is not a saved policy.") from error

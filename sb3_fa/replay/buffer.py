@@ -187,7 +187,7 @@ class ArrayReplayBuffer(NStepReplayBuffer):
         return samples(*seen, dones, rewards, discounts if self.n_steps > 1 else None)
 
     @classmethod
-    def copied(cls, stock: ReplayBuffer) -> "ArrayReplayBuffer":
+    def copied(cls, stock: ReplayBuffer) -> ArrayReplayBuffer:
         """A buffer with the steps in one of SB3's."""
         spaces_ = stock.observation_space, stock.action_space
         buffer = cls(stock.buffer_size * stock.n_envs, *spaces_, stock.device, stock.n_envs)

@@ -27,7 +27,7 @@ def _dot_of_blocks(_context: Any, left: Any, right: Any, _n_blocks: Any) -> Any:
             builder.store(builder.fadd(builder.load(sums), builder.fmul(*factors)), sums)
         lanes = [builder.extract_element(builder.load(sums), cgutils.int32_t(i)) for i in range(_LANES)]
         while half := len(lanes) // 2:
-            lanes = list(map(builder.fadd, lanes[:half], lanes[half:]))
+            lanes = list(map(builder.fadd, lanes[:half], lanes[half:], strict=True))
         return lanes[0]
 
     is_plain = all(array.layout == "C" and array.dtype == types.float64 for array in (left, right))

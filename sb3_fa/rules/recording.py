@@ -36,7 +36,7 @@ class RecordingRule(NamedTuple):
     lengths: np.ndarray  # (n_envs,)
 
     @classmethod
-    def empty(cls, n_envs: int, capacity: int, n_dimensions: int) -> "RecordingRule":
+    def empty(cls, n_envs: int, capacity: int, n_dimensions: int) -> RecordingRule:
         shape = (n_envs, capacity)
         observations, next_observations = np.zeros((2, *shape, n_dimensions))
         actions, endings = np.zeros((2, *shape), dtype=np.int64)

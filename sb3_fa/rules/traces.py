@@ -37,7 +37,7 @@ class SparseTrace(NamedTuple):
     @classmethod
     def zeros(
         cls, n_envs: int, n_weights: int, cutoff: float = NEGLIGIBLE, steps_between_pruning: int = 32
-    ) -> "SparseTrace":
+    ) -> SparseTrace:
         table = (n_envs, n_weights)
         check_trace_room(*table, bytes_each=4)
         sizes, ages = np.zeros((2, n_envs), dtype=np.int64)
@@ -118,7 +118,7 @@ class DenseTrace(NamedTuple):
     amounts: np.ndarray  # (n_envs, n_weights)
 
     @classmethod
-    def zeros(cls, n_envs: int, n_weights: int) -> "DenseTrace":
+    def zeros(cls, n_envs: int, n_weights: int) -> DenseTrace:
         check_trace_room(n_envs, n_weights, bytes_each=8)
         return cls(np.zeros((n_envs, n_weights)))
 

@@ -102,7 +102,7 @@ class LongNStepRule(NamedTuple):
     newer: np.ndarray  # (n_envs, 3)
 
     @classmethod
-    def around(cls, plain: NStepRule, n_envs: int) -> "LongNStepRule":
+    def around(cls, plain: NStepRule, n_envs: int) -> LongNStepRule:
         return cls(plain, np.zeros((n_envs, plain.n_steps, 3)), np.zeros(n_envs, np.int64), np.zeros((n_envs, 3)))
 
     def update(self, values: Values, window: Window, env: int, outcome: Outcome) -> bool:

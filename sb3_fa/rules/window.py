@@ -24,7 +24,7 @@ class Window(NamedTuple):
     lengths: np.ndarray
 
     @classmethod
-    def empty(cls, n_envs: int, n_steps: int, code: np.ndarray) -> "Window":
+    def empty(cls, n_envs: int, n_steps: int, code: np.ndarray) -> Window:
         """A window with room for `n_steps` finished steps, with codes like `code`."""
         shape = (n_envs, 1 << int(n_steps).bit_length())
         n_bytes = shape[0] * shape[1] * (code.nbytes + 24)
@@ -56,7 +56,7 @@ class Window(NamedTuple):
         rings = {name: getattr(self, name)[envs, places] for name in _RINGS}
         return {**rings, "lengths": self.lengths}
 
-    def restored(self, saved: dict[str, np.ndarray]) -> "Window":
+    def restored(self, saved: dict[str, np.ndarray]) -> Window:
         """A window like this one that holds the saved steps, with room for at least one more."""
         n_saved = saved["rewards"].shape[1]
         if not ((saved["lengths"] >= 0) & (saved["lengths"] < n_saved)).all():

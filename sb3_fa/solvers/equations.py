@@ -103,14 +103,14 @@ class Equations(NamedTuple):
     n_steps: int
 
     @classmethod
-    def zeros(cls, policy: FeaturePolicy) -> "Equations":
+    def zeros(cls, policy: FeaturePolicy) -> Equations:
         n = policy.weights.size
         return cls(sparse.csr_array((n, n)) if policy.is_sparse else np.zeros((n, n)), np.zeros(n), 0)
 
-    def plus(self, other: "Equations") -> "Equations":
+    def plus(self, other: Equations) -> Equations:
         return Equations(self.a + other.a, self.b + other.b, self.n_steps + other.n_steps)
 
-    def with_terms(self, terms: Iterable[Terms]) -> "Equations":
+    def with_terms(self, terms: Iterable[Terms]) -> Equations:
         # The new terms are summed first, since each addition to a sparse matrix copies all of it.
         new = None
         for z, d, r in terms:
@@ -125,7 +125,7 @@ class Equations(NamedTuple):
         return {**matrix, "b": self.b, "n_steps": np.array(self.n_steps)}
 
     @classmethod
-    def restored(cls, saved: dict[str, np.ndarray]) -> "Equations":
+    def restored(cls, saved: dict[str, np.ndarray]) -> Equations:
         b, a = saved["b"], saved.get("a")
         if a is None:
             a = sparse.csr_array((saved["data"], saved["indices"], saved["indptr"]), shape=(len(b), len(b)))

@@ -40,7 +40,7 @@ def run_many(
     eval_every: int = 1,
     progress_bar: bool = True,
     **kwargs: Any,
-) -> "pd.DataFrame":
+) -> "pd.DataFrame":  # noqa: UP037 - `inspect.signature` would evaluate it, and pandas is imported late
     """Run an independent learner for each seed at each point of a grid, and return a row per episode.
 
     The columns are the grid's parameters, `seed`, `episode` (from 1), `timestep`, `reward`, `length`, `value_error`

@@ -15,9 +15,7 @@ FrozenLake-v1:
   policy: LinearPolicy
   n_timesteps: 200_000
 
-Taxi-v4: &taxi
+Taxi-v4:
   policy: LinearPolicy
   n_timesteps: 300_000
   n_iterations: 50
-
-Taxi-v3: *taxi

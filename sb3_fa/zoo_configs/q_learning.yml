@@ -58,14 +58,11 @@ CliffWalking-v1:
   # The task has no step limit of its own, and a greedy policy can walk in circles.
   env_kwargs: {max_episode_steps: 200}
 
-Taxi-v4: &taxi
+Taxi-v4:
   policy: LinearPolicy
   n_timesteps: 300_000
   learning_rate: 1.0
   exploration_initial_eps: 0.1
-
-# Its id in older releases of Gymnasium.
-Taxi-v3: *taxi
 
 FrozenLake-v1:
   policy: LinearPolicy

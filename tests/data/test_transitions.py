@@ -2,6 +2,7 @@ import json
 import warnings
 
 import gymnasium as gym
+import minari
 import numpy as np
 import pandas as pd
 import pytest
@@ -120,7 +121,7 @@ def test_a_replay_buffer_is_read_oldest_first(algorithm, action_space, n_steps):
 
 
 def test_a_minari_data_set_gives_its_episodes(tmp_path, monkeypatch):
-    minari = pytest.importorskip("minari")
+
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
     recorder = Recorder(gym.make("CartPole-v1", max_episode_steps=20))
     collect(None, recorder, 200, seed=0)

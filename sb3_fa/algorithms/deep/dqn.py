@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Iterable
-from typing import Any, TypeVar
+from typing import Any, Self
 
 import numpy as np
 import torch as th
@@ -38,8 +38,6 @@ from sb3_fa.policies import ValuePolicy
 from sb3_fa.policies.deep import CentredCnn
 from sb3_fa.replay import ArrayReplayBuffer
 from sb3_fa.rules.batch import loss_and_slopes, targets
-
-Model = TypeVar("Model", bound="DQN")
 
 _SB3_RATE = 1e-4
 # A batch's mean update bears a far greater step than a single sample's.
@@ -118,7 +116,7 @@ class DQN(Memory, Acting):
                 self._setup_lr_schedule()
 
     @classmethod
-    def from_preset(cls: type[Model], name: str, env: GymEnv | str, n_envs: int | None = None, **kwargs: Any) -> Model:
+    def from_preset(cls, name: str, env: GymEnv | str, n_envs: int | None = None, **kwargs: Any) -> Self:
         """A model for an Atari game with a named config, as `sb3-fa train --preset` builds it.
 
         :param name: "laptop", "dqn2013" or "dqn2015".
@@ -193,14 +191,14 @@ class DQN(Memory, Acting):
         return started
 
     def learn(
-        self: Model,
+        self,
         total_timesteps: int,
         callback: MaybeCallback = None,
         log_interval: int = 4,
         tb_log_name: str | None = None,
         reset_num_timesteps: bool = True,
         progress_bar: bool = False,
-    ) -> Model:
+    ) -> Self:
         """As in SB3. Ctrl-C stops it between two steps or updates, in a state that can be saved and resumed."""
         name = tb_log_name or self._algorithm_name()
         self._interrupts = Interrupts()
@@ -288,7 +286,7 @@ class DQN(Memory, Acting):
 
     @classmethod
     def load(
-        cls: type[Model],
+        cls,
         path: Any,
         env: GymEnv | str | None = None,
         device: th.device | str = "auto",
@@ -296,7 +294,7 @@ class DQN(Memory, Acting):
         print_system_info: bool = False,
         force_reset: bool = True,
         **kwargs: Any,
-    ) -> Model:
+    ) -> Self:
         """Load one of ours, or one of stock DQN. Like any pickle, the file must come from a source that you trust."""
         with open_checkpoint(path, cls._algorithm_name(), takes_stock=not cls.needs_next_actions) as (file, state):
             saved = read_attributes(file)
