@@ -112,7 +112,7 @@ class ValueSurfaceCallback(BaseCallback):
         from matplotlib import figure
 
         ranges = getattr(self.model.policy, "ranges", None)
-        if self.n_calls % self.eval_freq == 0 and (ranges is None or ranges.is_frozen):
+        if self.n_calls % self.eval_freq == 0 and (ranges is None or ranges.is_warm):
             picture = figure.Figure(layout="constrained")
             plots.cost_to_go(self.model, ax=picture.add_subplot(projection="3d"), **self._kwargs)
             self.logger.record(

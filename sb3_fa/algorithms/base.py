@@ -54,6 +54,8 @@ class ValueAlgorithm(BaseAlgorithm):
     fits: ClassVar[bool] = False
     #: The arguments that hold a policy.
     _policy_arguments: ClassVar[tuple[str, ...]] = ("target_policy",)
+    #: The `learning_rate` that was taken because none was given.
+    _default_rate: float | None = None
     policy: ValuePolicy
     _fixed_policies: dict[str, tuple[Any, FixedPolicy]]
 
@@ -123,7 +125,7 @@ class ValueAlgorithm(BaseAlgorithm):
         self._build_policy()
         self.set_random_seed(self.seed)
         if self.learning_rate is None:
-            self.learning_rate = self.policy.default_learning_rate
+            self.learning_rate = self._default_rate = self.policy.default_learning_rate
         self._check_arguments()
         self._setup_lr_schedule()
 

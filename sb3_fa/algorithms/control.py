@@ -13,6 +13,10 @@ from sb3_fa.rules.actors import GreedyActor
 from sb3_fa.rules.learner import EXPECTED, MAXIMUM, SAMPLED
 from sb3_fa.rules.updates import WHOLE_EPISODE
 
+# With the default learning rate, Monte Carlo averages about this share of its visits. The older ones followed
+# another policy.
+_MEMORY = 0.1
+
 
 class ControlAlgorithm(ActionValues, OnlineAlgorithm):
     """Acts ε-greedily on the action values that it learns. The other arguments are `ValueAlgorithm`'s.
@@ -130,7 +134,7 @@ class MonteCarloControl(ControlAlgorithm):
     """
 
     def _method(self) -> Method:
-        return Method(SAMPLED, self.gamma, WHOLE_EPISODE)
+        return self._fading(Method(SAMPLED, self.gamma, WHOLE_EPISODE), _MEMORY)
 
 
 class QLearning(ControlAlgorithm):

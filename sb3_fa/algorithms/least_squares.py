@@ -2,7 +2,7 @@
 
 import functools
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +15,7 @@ from sb3_fa.algorithms.recording import RecordingRun
 from sb3_fa.algorithms.roles import Roles
 from sb3_fa.algorithms.run import Method
 from sb3_fa.data.steps import Steps
+from sb3_fa.data.thinning import Thinned
 from sb3_fa.errors import DivergenceError, check_count, check_names, check_number
 from sb3_fa.policies.linear import FeaturePolicy
 from sb3_fa.rules.learner import SAMPLED
@@ -90,7 +91,7 @@ class LeastSquares(DataAlgorithm):
         :param reset: forget the earlier experience.
         """
         transitions = self._transitions(data)
-        self._learn_ranges_from(self._blocks(transitions))
+        self._learn_ranges_from(transitions, reset)
         self._add(self._blocks(transitions), reset)
         if reset:
             self._run.forget()
@@ -133,7 +134,7 @@ class LeastSquares(DataAlgorithm):
 
 
 class Evaluator(LeastSquares):
-    """Keeps only the sums A and b, so its memory does not grow with the data."""
+    """Keeps the sums A and b, and not all the steps, so its memory does not grow with the data."""
 
     acts_by_target = True
 
@@ -141,8 +142,17 @@ class Evaluator(LeastSquares):
     def _recipe(self) -> Recipe: ...
 
     def _forget(self) -> None:
-        self._sums = Equations.zeros(self.policy)
-        self._summed_with = self._summing_settings()
+        self._hold(Equations.zeros(self.policy), Thinned())
+
+    def _hold(self, sums: Equations, kept: Thinned) -> None:
+        """Take these as the experience so far. The steps serve to sum it again, should the ranges move."""
+        ranges = self.policy.ranges
+        settings, kept = self._summing_settings(), kept if ranges.follows_data else Thinned()
+        self._sums, self._kept, self._summed_with, self._summed_within = sums, kept, settings, ranges.known.copy()
+
+    @property
+    def _have_ranges_moved(self) -> bool:
+        return bool(self._kept.blocks) and not np.array_equal(self._summed_within, self.policy.ranges.known)
 
     def _summing_settings(self) -> str:
         return repr([*self._recipe()[1:5], self._target.fingerprint()])
@@ -153,17 +163,27 @@ class Evaluator(LeastSquares):
                 "The experience so far was summed with another `gamma`, `n_steps`, `trace_decay` or `objective`, or "
                 "the target policy has changed since. Use `fit(data, reset=True)`, or a new model."
             )
-        self._summed_with = self._summing_settings()
-        return self._sums
+        sums, (blocks, weight) = self._sums, self._kept
+        if self._have_ranges_moved:
+            a, b, _ = self._summed([Steps.joined(blocks)], Equations.zeros(self.policy))
+            sums = Equations(weight * a, weight * b, sums.n_steps)
+        self._hold(sums, self._kept)
+        return sums
 
     def _with_streams(self, streams: list[Steps]) -> tuple[Equations, list[int]]:
         recipe = self._recipe()
         n_ready = [recipe.n_ready(steps) for steps in streams]
         terms = (terms for steps, n in zip(streams, n_ready, strict=True) if n for terms in recipe.terms(steps, n))
-        return self._sums_to_extend().with_terms(terms) if any(n_ready) else self._sums, n_ready
+        is_current = not (any(n_ready) or self._have_ranges_moved)
+        return self._sums if is_current else self._sums_to_extend().with_terms(terms), n_ready
 
     def _absorb(self, streams: list[Steps]) -> list[int]:
-        self._sums, n_used = self._with_streams(streams)
+        sums, n_used = self._with_streams(streams)
+        kept = self._kept
+        for steps, n in zip(streams, n_used, strict=True) if self.policy.ranges.follows_data else ():
+            kept = kept.plus(steps.rows(0, n))
+        if any(n_used):
+            self._hold(sums, kept)
         return n_used
 
     def _summed(self, blocks: Iterable[Steps], sums: Equations) -> Equations:
@@ -172,8 +192,16 @@ class Evaluator(LeastSquares):
         return sums
 
     def _add(self, blocks: Iterable[Steps], reset: bool) -> None:
-        self._sums = self._summed(blocks, Equations.zeros(self.policy) if reset else self._sums_to_extend())
-        self._summed_with = self._summing_settings()
+        sums, kept = (Equations.zeros(self.policy), Thinned()) if reset else (self._sums_to_extend(), self._kept)
+
+        def keeping() -> Iterator[Steps]:
+            nonlocal kept
+            for steps in blocks:
+                kept = kept.plus(steps) if self.policy.ranges.follows_data else kept
+                yield steps
+
+        sums = self._summed(keeping(), sums)
+        self._hold(sums, kept)
 
     def equations(self) -> Equations:
         """A, b and the number of steps that they sum, with the weights in the order of `policy.flat_weights`."""
@@ -183,15 +211,16 @@ class Evaluator(LeastSquares):
         self.policy.flat_weights[:] = self._solution(self.equations(), is_strict)
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_summed_with"]
+        return [*super()._excluded_save_params(), "_summed_with", "_summed_within", "_kept"]
 
     def _get_state(self) -> dict[str, np.ndarray]:
         sums = {**self._sums.snapshot(), "settings": np.array(self._summed_with)}
-        return {**super()._get_state(), **prefixed("sums/", sums)}
+        return {**super()._get_state(), **prefixed("sums/", sums), **prefixed("kept/", self._kept.snapshot())}
 
     def _set_state(self, state: dict[str, np.ndarray]) -> None:
         super()._set_state(state)
         self._sums, self._summed_with = Equations.restored(under("sums/", state)), state["sums/settings"].item()
+        self._kept, self._summed_within = Thinned.restored(under("kept/", state)), self.policy.ranges.known.copy()
 
 
 class LSTD(Evaluator, PredictionAlgorithm):

@@ -81,13 +81,16 @@ class DataAlgorithm(OnlineAlgorithm):
         """The data, checked, a block at a time."""
         return read_steps(data, self.policy.layout, self.action_space, self._block_size)
 
-    def _learn_ranges(self, observations: Iterable[np.ndarray]) -> None:
-        """Take any missing ranges from blocks of flat observations."""
-        if isinstance(self.policy, FeaturePolicy) and not self.policy.ranges.is_frozen:
-            self.policy.ranges.freeze_around(observations)
+    def _learn_ranges(self, observations: Iterable[np.ndarray], reset: bool = False) -> None:
+        """Let the ranges follow blocks of flat observations."""
+        if isinstance(self.policy, FeaturePolicy) and self.policy.see_data(observations, reset):
+            self._run.follow_ranges()
 
-    def _learn_ranges_from(self, blocks: Iterable[Steps]) -> None:
-        self._learn_ranges(rows for steps in blocks for rows in (steps.observations, steps.next_observations))
+    def _learn_ranges_from(self, data: Transitions, reset: bool = False) -> None:
+        # The first data set is checked in full, so that one that is refused leaves no ranges behind.
+        is_first = isinstance(self.policy, FeaturePolicy) and not self.policy.ranges.is_warm
+        blocks = self._blocks(data) if is_first else DataAlgorithm._blocks(self, data)
+        self._learn_ranges((rows for steps in blocks for rows in steps.states()), reset)
 
 
 class PredictionAlgorithm(DataAlgorithm):

@@ -1,8 +1,9 @@
 """Monte Carlo and TD prediction, on-line and by replay over fixed data."""
 
+import contextlib
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -11,11 +12,13 @@ from sb3_fa.algorithms.offline import PredictionAlgorithm
 from sb3_fa.algorithms.options import check_correction, check_lookahead, check_takes_batches, check_trace
 from sb3_fa.algorithms.run import Method
 from sb3_fa.algorithms.schedules import checked_step_size
+from sb3_fa.algorithms.units import clear_head, root_mean_square, working_units
 from sb3_fa.backends.network_values import NetworkValues
 from sb3_fa.data.steps import Steps, read_field
 from sb3_fa.data.transitions import check_column, check_rows
 from sb3_fa.errors import check_count, divergence
 from sb3_fa.jit import specialise
+from sb3_fa.policies.network import MlpPolicy
 from sb3_fa.rng import derived_generator
 from sb3_fa.rules.corrections import CORRECTIONS
 from sb3_fa.rules.learner import SAMPLED
@@ -27,10 +30,17 @@ _LEAST_EPOCHS, _LEAST_LINEAR_SAMPLES, _LEAST_NETWORK_SAMPLES = 10, 2_000_000, 20
 # The learning rate is read at least this often in a fit, and Ctrl-C is heard after this many samples.
 _LEAST_RATE_READINGS, _MOST_SAMPLES_PER_CALL = 100, 2**16
 _MOST_KEPT_CODE_NUMBERS = 2**20
+# With the default learning rate, an estimate from many steps averages about this share of its visits.
+_MEMORY = 0.25
 
 
 class GradientPrediction(PredictionAlgorithm):
     """Learns state values by gradient steps. The arguments are `DataAlgorithm`'s."""
+
+    def _build_policy(self) -> None:
+        super()._build_policy()
+        if isinstance(self.policy, MlpPolicy):
+            clear_head(self.policy)
 
     def fit(self, data: Any, batch_size: int | None = 32, n_epochs: int | None = None) -> Self:
         """Replay the data in shuffled mini-batches, from the current weights, and return the model.
@@ -44,16 +54,17 @@ class GradientPrediction(PredictionAlgorithm):
         transitions = self._transitions(data)
         sizes = self._replay_sizes(len(transitions), batch_size, n_epochs)
         steps = Steps.joined(self._blocks(transitions))
-        self._learn_ranges_from([steps])
+        self._learn_ranges(steps.states())
         method, rng = self._method(), derived_generator(self._rng)
         decay = method.trace_decay
-        fixed = None if decay else steps.targets(self.gamma, method.n_steps)
+        with self._in_working_units(steps, sizes[0]) as steps:
+            fixed = None if decay else steps.targets(self.gamma, method.n_steps)
 
-        def targets() -> Targets:
-            # A return that goes on at each step with the chance λ is, on average, the λ-return.
-            return fixed or steps.targets(self.gamma, WHOLE_EPISODE, cuts=rng.random(steps.size) >= decay)
+            def targets() -> Targets:
+                # A return that goes on at each step with the chance λ is, on average, the λ-return.
+                return fixed or steps.targets(self.gamma, WHOLE_EPISODE, cuts=rng.random(steps.size) >= decay)
 
-        self._replay(method, steps.observations, steps.next_observations, targets, *sizes, rng)
+            self._replay(method, steps.observations, steps.next_observations, targets, *sizes, rng)
         return self
 
     def fit_values(
@@ -65,9 +76,28 @@ class GradientPrediction(PredictionAlgorithm):
         values, n = check_column("targets", targets, len(rows)).astype(np.float64), len(rows)
         sizes = self._replay_sizes(n, batch_size, n_epochs)
         self._learn_ranges([rows])
-        fixed = Targets(values, np.zeros(n), np.zeros(n, dtype=np.int64), np.ones(n))
-        self._replay(Method(SAMPLED, 0.0), rows, rows[:1], lambda: fixed, *sizes, derived_generator(self._rng))
+        ends = np.ones(n, dtype=bool)
+        steps = Steps(rows, rows[:1], np.zeros((n, 0)), values, ends, ends, np.ones(n))
+        with self._in_working_units(steps, sizes[0]) as steps:
+            fixed, rng = steps.targets(0.0), derived_generator(self._rng)
+            self._replay(Method(SAMPLED, 0.0), steps.observations, steps.next_observations, lambda: fixed, *sizes, rng)
         return self
+
+    @contextlib.contextmanager
+    def _in_working_units(self, steps: Steps, batch_size: int) -> Iterator[Steps]:
+        """The steps as a network must see them, if its default learning rate is to suit them."""
+        if not isinstance(self.policy, MlpPolicy) or self.learning_rate != self._default_rate:
+            yield steps
+            return
+        # A stretch that was cut off is taken to go on as it went.
+        returns, discounts, *_ = steps.targets(self.gamma, WHOLE_EPISODE)
+        size = root_mean_square(returns / np.where(discounts < 1, 1 - discounts, 1.0))
+        with working_units(self.policy, steps.observations, size, batch_size) as (centre, spread, unit):
+            yield steps._replace(
+                observations=(steps.observations - centre) / spread,
+                next_observations=(steps.next_observations - centre) / spread,
+                rewards=steps.rewards / unit,
+            )
 
     def _replay_sizes(self, n_samples: int, batch_size: int | None, n_epochs: int | None) -> tuple[int, int]:
         check_takes_batches(self.policy, "Fitting to data")
@@ -119,7 +149,7 @@ class MonteCarloPrediction(GradientPrediction):
     """Every-visit gradient Monte Carlo for state values. A truncated episode bootstraps from its last state."""
 
     def _method(self) -> Method:
-        return Method(SAMPLED, self.gamma, WHOLE_EPISODE)
+        return self._fading(Method(SAMPLED, self.gamma, WHOLE_EPISODE), _MEMORY)
 
 
 class TDPrediction(GradientPrediction):
@@ -154,4 +184,5 @@ class TDPrediction(GradientPrediction):
 
     def _method(self) -> Method:
         trace, corrections = self.trace or self.policy.trace_kinds[0], (self.correction, self.correction_learning_rate)
-        return Method(SAMPLED, self.gamma, self.n_steps, self.trace_decay, trace, None, *corrections)
+        method = Method(SAMPLED, self.gamma, self.n_steps, self.trace_decay, trace, None, *corrections)
+        return self._fading(method, _MEMORY) if self.n_steps > 1 or self.trace_decay else method

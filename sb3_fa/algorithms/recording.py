@@ -51,6 +51,10 @@ class RecordingRun(Run):
             self.hand_over(is_last=False)
         return last_step
 
+    def follow_ranges(self, observations: Any = None) -> None:
+        """The tapes hold observations, which hold for any features."""
+        self._model._is_solved = False
+
     def pending(self, is_last: bool = True) -> list[Steps]:
         """Each env's steps that the model has not used yet. If `is_last`, their episodes count as cut off."""
         tapes, streams = self._tapes, []

@@ -1,5 +1,6 @@
 """A model's learner: built from its settings, carried from one `learn` to the next, and saved as plain arrays."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from sb3_fa.algorithms.roles import Roles
 from sb3_fa.algorithms.steppers import Stepper, make_stepper
 from sb3_fa.backends.network_values import NetworkValues
 from sb3_fa.rules.corrections import CORRECTIONS, TDC, UNCORRECTED, Correction
+from sb3_fa.rules.fading import DenseFading, FadingRule, SparseFading
 from sb3_fa.rules.learner import EPSILON, LARGEST_REWARD, MAXIMUM, SAMPLED, STEP_SIZE, WARMING_UP, Learner
 from sb3_fa.rules.updates import TRACE_KINDS, CorrectedRule, LongNStepRule, NStepRule, TraceRule
 from sb3_fa.rules.window import MOST_WAITING_STEPS, Window
@@ -18,6 +20,8 @@ from sb3_fa.step import NOW, Step
 
 # Up to here, summing each return afresh is as quick.
 _LEAST_LONG_N_STEPS = 17
+# A network's steps fade as a linear policy's do with about 12 weights, given their default learning rates.
+_NETWORK_SHARING = 0.025
 
 
 class Method(NamedTuple):
@@ -31,10 +35,17 @@ class Method(NamedTuple):
     average_reward_rate: float | None = None
     correction: str | None = None
     correction_learning_rate: float | None = None
+    #: If not 0, the steps fade: see `FadingRule`.
+    memory: float = 0.0
+
+
+class _NoRecorder:
+    def note(self, observation: np.ndarray, is_warming_up: bool) -> None:
+        """A network has no ranges."""
 
 
 class Run:
-    """Owns the state that is neither a weight nor a setting: waiting steps, traces, R̄ and TDC's h."""
+    """Owns the state that is neither a weight nor a setting: waiting steps, traces, R̄, TDC's h and faded steps."""
 
     stepper: Stepper
     # The last trace, after the policy and the number of envs that it is for. A large one is slow to make.
@@ -46,6 +57,7 @@ class Run:
         self._controls[LARGEST_REWARD] = 1.0
         self.average_reward = np.zeros(1)
         self._helper_weights, self._helper_factor = np.zeros(0), np.ones(1)
+        self._step_factors = np.ones(0)
         # The episodes under way: in `stepper` once there is one, and before that in `_saved`.
         self._saved: dict[str, np.ndarray] | None = {}
         self._shape: list[int] = []
@@ -84,7 +96,7 @@ class Run:
         values, code, inputs = self._new_values(step)
         return Learner(
             values,
-            self._new_rule(method, values),
+            self._faded(self._new_rule(method, values), method),
             actor,
             Window.empty(n_envs, min(method.n_steps, 15), code),
             method.bootstrap,
@@ -94,7 +106,7 @@ class Run:
             inputs=inputs,
             allowed=np.ones((2, n_envs, policy.n_actions), dtype=bool),
             limits=policy.layout.limits,
-            recorder=policy.ranges.recorder if policy.is_linear else None,
+            recorder=policy.ranges.recorder if policy.is_linear else _NoRecorder(),
             q=np.zeros(values.n_outputs),
         )
 
@@ -112,12 +124,25 @@ class Run:
             return CorrectedRule(self.new_correction(method), method.gamma)
         if method.trace_decay:
             kind = TRACE_KINDS[method.trace]
-            return TraceRule(self._empty_trace(values), kind, method.gamma, method.trace_decay, np.zeros(n_envs))
+            carried = np.zeros(n_envs), np.full((n_envs, values.n_outputs), np.nan)
+            return TraceRule(self._empty_trace(values), kind, method.gamma, method.trace_decay, *carried)
         average_reward = np.zeros(1) if rate is None else self.average_reward
         rule = NStepRule(method.n_steps, method.gamma, rate or 0.0, average_reward)
         # A longer look ahead than any window can hold always ends with its episode.
         is_long = _LEAST_LONG_N_STEPS <= method.n_steps <= MOST_WAITING_STEPS // n_envs
         return LongNStepRule.around(rule, n_envs) if is_long else rule
+
+    def _faded(self, rule: Any, method: Method) -> Any:
+        policy = self._model.policy
+        if not method.memory or policy.is_online_only:
+            return rule
+        is_sparse = policy.is_linear and policy.is_sparse
+        if len(self._step_factors) != (size := policy.weights.size if is_sparse else 1):
+            self._step_factors = np.ones(size)
+        n_sharing = float(policy.weights.size) if policy.is_linear else _NETWORK_SHARING
+        fading = SparseFading(self._step_factors) if is_sparse else DenseFading(self._step_factors, n_sharing)
+        decay = method.trace_decay
+        return FadingRule(rule, fading, method.gamma, method.memory, decay / (1 - decay) if decay < 1 else math.inf)
 
     def _empty_trace(self, values: Any) -> Any:
         policy, n_envs = self._model.policy, self._model.n_envs
@@ -151,38 +176,43 @@ class Run:
     def set_rates(self, step_size: float, epsilon: float) -> None:
         """Set the step size and ε. The warm-up acts at random and learns nothing."""
         policy = self._model.policy
-        self._is_warming_up = policy.is_linear and not policy.ranges.is_frozen
-        self._controls[STEP_SIZE], self._controls[WARMING_UP] = step_size, self._is_warming_up
-        self._controls[EPSILON] = 1.0 if self._is_warming_up else epsilon
+        is_warming_up = policy.is_linear and not policy.ranges.is_warm
+        self._controls[STEP_SIZE], self._controls[WARMING_UP] = step_size, is_warming_up
+        self._controls[EPSILON] = 1.0 if is_warming_up else epsilon
         vars(policy)["exploration_rate"] = epsilon  # torch's `__setattr__` takes as long as 30 steps
 
     def steps_allowed(self) -> int:
         """The most vector steps that the next `advance` may take."""
-        return self._warmup_steps_left()
+        return self._steps_until_review()
 
-    def _warmup_steps_left(self) -> int:
-        """The vector steps until the ranges are frozen."""
-        if not self._is_warming_up:
-            return NEVER
+    def _steps_until_review(self) -> int:
+        """The vector steps until the warm-up ends, or the ranges are next held against the observations."""
         policy, n_envs = self._model.policy, self._model.n_envs
-        length = policy.warmup_length(n_envs)
-        return max(-((int(policy.ranges.n_seen[0]) - length) // n_envs), 1)
+        timesteps = policy.timesteps_until_review(n_envs) if policy.is_linear else None
+        return NEVER if timesteps is None else max(-(-timesteps // n_envs), 1)
 
     def advance(self, n_steps: int, n_episodes: int, interrupts: Interrupts) -> dict[str, Any]:
-        """`Stepper.run`, which also ends the warm-up when its time has come."""
+        """`Stepper.run`, which also reviews the ranges when that is due."""
         if isinstance(values := self.stepper.learner.values, NetworkValues):
             values.follow_changes()
-        if not self._is_warming_up:
-            return self.stepper.run(n_steps, n_episodes, interrupts)
-        model, ranges = self._model, self._model.policy.ranges
-        timesteps, n_left = model.num_timesteps, self._warmup_steps_left()
-        last_step = self.stepper.run(n_steps, n_episodes, interrupts)
-        ranges.n_seen += model.num_timesteps - timesteps
-        if model.num_timesteps - timesteps >= n_left * model.n_envs:
-            ranges.freeze()
-            self.set_rates(self.step_size, model.policy.exploration_rate)
-            self.stepper.start(last_step["new_obs"])
+        model, n_left = self._model, self._steps_until_review()
+        timesteps, last_step = model.num_timesteps, self.stepper.run(n_steps, n_episodes, interrupts)
+        if n_left < NEVER:
+            model.policy.ranges.n_seen += model.num_timesteps - timesteps
+            if model.num_timesteps - timesteps >= n_left * model.n_envs and model.policy.review_ranges():
+                self.set_rates(self.step_size, model.policy.exploration_rate)
+                self.follow_ranges(last_step["new_obs"])
         return last_step
+
+    def follow_ranges(self, observations: Any = None) -> None:
+        """Drop what is in terms of the features as they were: waiting steps, traces, TDC's h and faded steps.
+
+        :param observations: the ones that the env shows, if it is being stepped.
+        """
+        self._helper_weights[:], self._step_factors[:], self._shape = 0.0, 1.0, []
+        if observations is not None:
+            self.prepare(self._model._method(), observations, resumes=False)
+            self.stepper.start(observations)
 
     def _episodes(self) -> dict[str, np.ndarray]:
         if self._saved is not None:
@@ -200,6 +230,7 @@ class Run:
             "shape": np.array(self._shape, dtype=np.int64),
             "helper_weights": self._helper_weights,
             "helper_factor": self._helper_factor,
+            "step_factors": self._step_factors,
             **prefixed("episodes/", self._episodes()),
         }
 
@@ -208,4 +239,5 @@ class Run:
         self._model.policy.exploration_rate = float(state["exploration_rate"])
         self._helper_weights = state["helper_weights"].astype(np.float64).ravel()
         self._helper_factor[:] = state["helper_factor"]
+        self._step_factors = state.get("step_factors", np.ones(0)).astype(np.float64).ravel()  # format 1 has none
         self._shape, self._saved = state["shape"].tolist(), under("episodes/", state)

@@ -80,7 +80,7 @@ def start_value_interval(
         )
     if is_start.sum() < _LEAST_EPISODES:
         raise ValueError(f"An interval needs {_LEAST_EPISODES} or more episodes, but the data begin {is_start.sum()}.")
-    model._learn_ranges_from(model._blocks(data))
+    _give_ranges(model, data)
     equations = model._summed(model._blocks(data), Equations.zeros(policy))
     weights = model._solution(equations, is_strict=True)
 
@@ -117,7 +117,7 @@ def uncovered_share(model: LSTDQ, data: Any) -> float:
     if not isinstance(model, LSTDQ):
         raise ValueError(f"Coverage is a matter of action values, so it needs an LSTDQ, not {type(model).__name__}.")
     data, policy = model._transitions(data), model.policy
-    model._learn_ranges_from(model._blocks(data))
+    _give_ranges(model, data)
     actions, uses = np.arange(policy.n_actions), np.zeros(policy.weights.size)
     for steps in model._blocks(data):
         uses += abs(policy.gradients(steps.observations, steps.actions == actions)).sum(axis=0)
@@ -130,6 +130,12 @@ def uncovered_share(model: LSTDQ, data: Any) -> float:
             uncovered += probabilities[abs(gradients) @ (uses == 0) > 0, action].sum()
         n_states += len(rows)
     return float(uncovered / n_states)
+
+
+def _give_ranges(model: Evaluator, data: Any) -> None:
+    """A model with no experience takes its ranges from the data. Any other keeps its features."""
+    if not (model.policy.ranges.is_warm and model.policy.ranges.n_seen[0]):
+        model._learn_ranges_from(data)
 
 
 def _check_evaluator(model: Any) -> None:

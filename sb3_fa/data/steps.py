@@ -38,6 +38,10 @@ class Steps(NamedTuple):
     def rows(self, first: int, stop: int | None = None) -> Steps:
         return Steps(*(array[first:stop] for array in self))
 
+    def states(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each observation that has a value, once: those acted on, and those at which a stretch was cut off."""
+        return self.observations, self.next_observations[self.ends & ~self.terminated]
+
     def targets(self, gamma: float, n_steps: int = 1, cuts: np.ndarray | None = None) -> Targets:
         """Each step's target over `n_steps` steps, or up to the next of the `cuts` or the episode's end."""
         targets = Targets(self.rewards.copy(), gamma * ~self.terminated, np.arange(self.size), self.ratios.copy())

@@ -1,60 +1,179 @@
-"""The range of each observation dimension that features are scaled to."""
+"""The range of each observation dimension that features are scaled to, and how it follows the data."""
 
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from sb3_fa.errors import check_count
-from sb3_fa.jit import jit_methods
+from sb3_fa.jit import jit_helper, jit_methods, jit_standalone
+
+_MOST_ROWS, _LEAST_ROWS, _MOST_NUMBERS = 2048, 64, 2**16
+#: This share of the observations at each end may be outliers, which stretch a range by half of the rest at most.
+_TAIL = 0.005
+#: Shares of a range's width: by how much the data must overstep it, and what is then added for them to grow into.
+_OVERSTEP, _ROOM = 1 / 32, 1 / 4
+#: A range is loose if the data take up less of it than this share. Control does well on coarse features, and may yet
+#: go further. Among many dimensions a feature sees only a few, which it can afford to cut finely.
+_LOOSE_FOR_CONTROL, _LOOSE_FOR_PREDICTION, _LOOSE_AMONG_MANY = 1 / 12, 1 / 6, 1 / 2
+MOST_JOINT_DIMENSIONS = 6
+#: Few observations may be of a corner, so the share is this within a warm-up's length, and half up to so many.
+_LOOSE_AT_A_GLANCE, _EARLY_WARM_UPS = 1 / 100, 8
+#: Declared bounds come back once the data take up the first share of them, and stay for good from the second.
+_COMING_BACK, _TIGHT = 1 / 4, 0.6
+#: The timesteps grow by this factor from one review to the next.
+_REVIEW_GROWTH = 1.25
+_OUTWARDS = np.array([[-1], [1]])
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+# Entries of `Sampler.counts`.
+_N_OFFERED, _NEXT_KEPT = range(2)
+
+
+@jit_helper
+def _stretch(seen: np.ndarray, observation: np.ndarray) -> None:
+    for i in range(len(observation)):
+        seen[0, i], seen[1, i] = min(seen[0, i], observation[i]), max(seen[1, i], observation[i])
+
+
+@jit_helper
+def _offer(rows: np.ndarray, counts: np.ndarray, observation: np.ndarray) -> bool:
+    """Reservoir sampling, which skips ahead to the next one to keep. Its draws are a hash of the count."""
+    n = counts[_N_OFFERED] = counts[_N_OFFERED] + 1
+    if n < counts[_NEXT_KEPT]:
+        return False
+    bits = np.uint64(n) * _GOLDEN
+    bits = (bits ^ (bits >> np.uint64(32))) * _GOLDEN
+    draw = np.int64(bits >> np.uint64(16))
+    row = n - 1 if n <= len(rows) else draw % len(rows)
+    counts[_NEXT_KEPT] = n + 1 + draw // len(rows) % max(2 * n // len(rows) - 1, 1)
+    for i in range(len(observation)):
+        rows[row, i] = observation[i]
+    return True
+
+
+@jit_standalone
+def _offer_all(rows: np.ndarray, counts: np.ndarray, seen: np.ndarray, observations: np.ndarray) -> None:
+    for observation in observations:
+        _offer(rows, counts, observation)
+        _stretch(seen, observation)
 
 
 @jit_methods
-class Extremes(NamedTuple):
+class Sampler(NamedTuple):
+    """Keeps an even sample of all the observations so far."""
+
+    rows: np.ndarray
+    counts: np.ndarray
     seen: np.ndarray  # rows least and greatest
 
-    def note(self, observation: np.ndarray) -> None:
-        for i in range(len(observation)):
-            self.seen[0, i] = min(self.seen[0, i], observation[i])
-            self.seen[1, i] = max(self.seen[1, i], observation[i])
+    def note(self, observation: np.ndarray, is_warming_up: bool) -> None:
+        if _offer(self.rows, self.counts, observation) or is_warming_up:
+            _stretch(self.seen, observation)
 
 
 class Ranges:
-    """Bounds per dimension. Missing ones are taken from the first observations, and then frozen.
+    """Bounds per dimension. Missing ones wait for the first observations, and free ones follow all of them.
 
     :param low: the lower bounds, infinite where unknown.
     :param high: the upper bounds, likewise.
+    :param is_free: for each of those, whether it may move. By default none does.
     """
 
-    def __init__(self, low: np.ndarray, high: np.ndarray) -> None:
-        #: Rows low and high; infinite entries wait for `freeze`.
-        self.known = np.array([low, high], dtype=np.float64)
-        #: The least and greatest value seen in the warm-up.
+    def __init__(self, low: np.ndarray, high: np.ndarray, is_free: np.ndarray | bool = False) -> None:
+        #: Rows low and high: as they were at first, and as they are now. Infinite entries wait for `end_warm_up`.
+        self.declared = np.array([low, high], dtype=np.float64)
+        self.known, self._has_many = self.declared.copy(), len(low) > MOST_JOINT_DIMENSIONS
+        self.is_free = np.broadcast_to(is_free, self.known.shape).copy()
         self.seen = np.array([np.full(len(low), np.inf), np.full(len(low), -np.inf)])
-        self.recorder = Extremes(self.seen)
-        self.n_seen = np.zeros(1, dtype=np.int64)
+        n_rows = min(max(_MOST_NUMBERS // len(low), _LEAST_ROWS), _MOST_ROWS) if self.is_free.any() else 1
+        self.recorder = Sampler(np.zeros((n_rows, len(low))), np.zeros(2, dtype=np.int64), self.seen)
+        #: The timesteps so far, and those at which the next review is due if the warm-up is over by then.
+        self.n_seen, self.next_review = np.zeros((2, 1), dtype=np.int64)
         #: Rows low and width, always finite. Compiled features read this array.
         self.scaling = np.empty_like(self.known)
         self.refresh()
 
-    def freeze(self) -> None:
-        """Fix the missing bounds at the extremes seen."""
-        self.known[:] = self._completed(np.where(np.isfinite(self.known), self.known, self.seen))
+    @property
+    def n_observations(self) -> int:
+        return int(self.recorder.counts[_N_OFFERED])
+
+    @property
+    def sample(self) -> np.ndarray:
+        return self.recorder.rows[: self.n_observations]
+
+    def see(self, observations: np.ndarray) -> None:
+        _offer_all(*self.recorder, np.ascontiguousarray(observations))
+
+    def forget_observations(self) -> None:
+        self.recorder.counts[:], self.seen[0], self.seen[1] = 0, np.inf, -np.inf
+
+    def end_warm_up(self) -> None:
+        """Put the missing bounds at the extremes seen."""
+        self.move_to(self._completed(np.where(np.isfinite(self.known), self.known, self.seen)))
+
+    def review(self, warmup_length: int, is_for_control: bool) -> np.ndarray | None:
+        """The bounds that suit the observations so far, or None if the present ones do."""
+        self.next_review[:] = _REVIEW_GROWTH * self.n_seen + 1
+        if not self.n_observations:
+            return None
+        known, wanted = self.known, np.where(self.is_free, self._taken_up(), self.known)
+        width, wanted_width = known[1] - known[0], wanted[1] - wanted[0]
+        n_warm_ups, share = (
+            self.n_seen[0] / warmup_length,
+            _LOOSE_FOR_CONTROL if is_for_control else _LOOSE_FOR_PREDICTION,
+        )
+        share = _LOOSE_AMONG_MANY if self._has_many else share
+        share = _LOOSE_AT_A_GLANCE if n_warm_ups < 1 else share / 2 if n_warm_ups < _EARLY_WARM_UPS else share
+        is_loose = (wanted_width > 0) & (wanted_width < share * width)
+        is_overstepped = _OUTWARDS * (wanted - known) > _OVERSTEP * width
+        if is_loose.any() or is_overstepped.any():
+            return np.where(is_loose, wanted, self._widened(wanted, is_overstepped))
+        if n_warm_ups >= 1 and ((known == self.declared) & (wanted_width >= _TIGHT * width))[self.is_free].all():
+            self.is_free[:] = self.follows_data = False
+        return None
+
+    def _widened(self, wanted: np.ndarray, is_overstepped: np.ndarray) -> np.ndarray:
+        known, declared, wanted_width = self.known, self.declared, wanted[1] - wanted[0]
+        roomy = wanted + _OUTWARDS * _ROOM * np.maximum(wanted_width, known[1] - known[0])
+        # A declared bound that the data keep to needs no room beyond it, and may only have looked loose.
+        was_not_loose = wanted_width >= (_TIGHT if self._has_many else _COMING_BACK) * (declared[1] - declared[0])
+        is_reached = is_overstepped & (_OUTWARDS * (roomy - declared) > 0)
+        comes_back = (_OUTWARDS * (wanted - declared) <= 0) & (is_reached | was_not_loose & is_overstepped.any(axis=0))
+        return np.where(comes_back, declared, np.where(is_overstepped, roomy, known))
+
+    def _taken_up(self) -> np.ndarray:
+        """The extremes seen, but for outliers."""
+        ordered = np.sort(self.sample, axis=0)
+        n_outliers = int(_TAIL * len(ordered))
+        low, high = ordered[n_outliers], ordered[-1 - n_outliers]
+        # A value that is nearly always the same says nothing of how far off an outlier is.
+        reach = np.where((low < high) & (n_outliers > 0), (high - low) / 2, np.inf)
+        return self.seen.clip(low - reach, high + reach)
+
+    def move_to(self, bounds: np.ndarray) -> None:
+        self.known[:] = bounds
         self.refresh()
 
-    def see(self, rows: np.ndarray) -> None:
-        self.seen[:] = np.minimum(self.seen[0], rows.min(axis=0)), np.maximum(self.seen[1], rows.max(axis=0))
-
-    def freeze_around(self, observations: Iterable[np.ndarray]) -> None:
-        """Freeze, having seen these blocks of flat observations too. If one of them fails, nothing changes."""
-        self.see(np.concatenate([[rows.min(axis=0), rows.max(axis=0)] for rows in observations]))
-        self.freeze()
-
     def refresh(self) -> None:
-        """Bring `scaling` and `is_frozen` up to date with `known`."""
-        self.is_frozen = bool(np.isfinite(self.known).all())
+        """Bring `scaling` and the flags up to date with the arrays."""
+        self.is_warm, self.follows_data = bool(np.isfinite(self.known).all()), bool(self.is_free.any())
         low, high = self._completed(self.known)
         self.scaling[:] = low, high - low
+
+    def snapshot(self) -> dict[str, np.ndarray]:
+        """What following the data needs, beside `known`, `seen` and `n_seen`."""
+        arrays = {"declared": self.declared, "is_free": self.is_free, "next_review": self.next_review}
+        return {**arrays, "counts": self.recorder.counts, "sample": self.sample[: None if self.follows_data else 0]}
+
+    def restore(self, saved: dict[str, np.ndarray]) -> None:
+        """Ranges that were saved with none of `snapshot` stay where they are."""
+        self.is_free[:] = saved.get("is_free", False)
+        if self.is_free.any():
+            if saved["counts"].min() < 0 or len(saved["sample"]) > len(self.recorder.rows):
+                raise ValueError("The saved ranges are damaged, or are for other `low` and `high` than this policy's.")
+            self.declared[:], self.next_review[:] = saved["declared"], saved["next_review"]
+            self.recorder.counts[:] = saved["counts"]
+            self.sample[:] = saved["sample"]
+        self.refresh()
 
     @staticmethod
     def _completed(bounds: np.ndarray) -> np.ndarray:

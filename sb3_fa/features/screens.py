@@ -70,11 +70,12 @@ class Histogram(NamedTuple):
     reader: CellReader
     counts: np.ndarray  # (n_cells, n_values)
 
-    def note(self, observation: np.ndarray) -> None:
-        self.reader.read(observation)
-        newest = self.reader.cells[-1]
-        for cell in range(len(self.counts)):
-            self.counts[cell, newest[cell]] += 1
+    def note(self, observation: np.ndarray, is_warming_up: bool) -> None:
+        if is_warming_up:
+            self.reader.read(observation)
+            newest = self.reader.cells[-1]
+            for cell in range(len(self.counts)):
+                self.counts[cell, newest[cell]] += 1
 
 
 class Background:
@@ -82,6 +83,8 @@ class Background:
 
     :param is_removed: if not, there is no warm-up, every pixel counts, and a bit counts when it is 1.
     """
+
+    follows_data = False
 
     def __init__(self, reader: CellReader, is_removed: bool) -> None:
         n_cells = reader.cells.shape[1]
@@ -92,9 +95,9 @@ class Background:
         self.n_seen, self.is_known = np.zeros(1, np.int64), np.array([not is_removed])
 
     @property
-    def is_frozen(self) -> bool:
+    def is_warm(self) -> bool:
         return bool(self.is_known[0])
 
-    def freeze(self) -> None:
+    def end_warm_up(self) -> None:
         self.usual[:], self.is_known[0] = self.counts.argmax(axis=1), True
         self.counts.fill(0)

@@ -1,15 +1,20 @@
 """Tile coding (Sutton & Barto, 2nd ed., section 9.5.4), as the indices of the active tiles."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from sb3_fa.features.ranges import MOST_JOINT_DIMENSIONS
 from sb3_fa.jit import jit_methods
 
 #: The most features that get a table entry each. Beyond it, tiles are hashed into a table of this size.
 LARGEST_EXACT_TABLE = 2**20
+# Beyond this and `MOST_JOINT_DIMENSIONS`, a joint tile is hardly ever visited twice.
+_MOST_JOINT_CELLS = 4096
+_MOST_PAIRS, _MOST_GROUPS = 128, 1024
 # Columns of `Tiles.axes`.
 _DIMENSION, _N_TILES, _STRIDE, _WRAPS, _FIRST_TILING = range(5)
 # Keeps a value that lies on a boundary from being rounded into the tile below.
@@ -59,6 +64,18 @@ class Tiles(NamedTuple):
 
     def step_divisor(self, n_active: int) -> float:
         return 1.0
+
+
+def default_groups(n_cells: Sequence[int]) -> list[Sequence[int]]:
+    """The dimensions to tile together, from the number of cells that each one is cut into."""
+    size = len(n_cells)
+    if size <= MOST_JOINT_DIMENSIONS or np.log2(n_cells).sum() <= math.log2(_MOST_JOINT_CELLS):
+        return [range(size)]
+    if size > _MOST_PAIRS:
+        return [part.tolist() for part in np.array_split(range(size), min(size, _MOST_GROUPS))]
+    # Each dimension with the next few around a ring, which up to 16 dimensions makes every pair.
+    reach = min(_MOST_PAIRS // size, size // 2)
+    return [(i, j) for i, j in itertools.combinations(range(size), 2) if min(j - i, size + i - j) <= reach]
 
 
 def make_tiles(

@@ -11,6 +11,7 @@ from scipy import sparse
 
 from sb3_fa.errors import check_count, check_memory, check_number
 from sb3_fa.features.ranges import Ranges, per_dimension
+from sb3_fa.features.refit import carry_over_tiles, dense_weights, points_around
 from sb3_fa.jit import specialise
 from sb3_fa.policies.base import ValuePolicy, pack_policy, unpack_policy
 from sb3_fa.rules.traces import DenseTrace, SparseTrace
@@ -18,8 +19,12 @@ from sb3_fa.rules.values import DenseValues, SparseValues, encode_rows, evaluate
 
 #: The most weights of a linear policy, 8 GiB of them.
 MOST_WEIGHTS = 2**30
+#: How the entries of a state dict begin that let the ranges follow the data. Format 1 has none.
+FOLLOWING = "range_following_"
 # With many envs, a fixed number of observations would show only the first moments of each episode.
 _LEAST_WARMUP_STEPS_PER_ENV = 50
+# Keeps the cost of moving the ranges a small share of the learning so far.
+_OBSERVATIONS_PER_POINT = 16
 _LEAST_ROWS_FOR_BLAS, _LEAST_OUTPUTS_FOR_BLAS, _NUMBERS_PER_PRODUCT = 256, 8, 2**18
 
 
@@ -27,11 +32,11 @@ class FeaturePolicy(ValuePolicy):
     """Values that are linear in features. A subclass ends its constructor with `_build_sparse` or `_build_dense`.
 
     :param low: the lower end of the range that features cover: one number, or one (or None) per dimension.
-    :param high: the upper end. By default both come from the space or, where it has none, from the warm-up.
+    :param high: the upper end. By default both start at the space's bounds or the warm-up's, and follow the data.
     :param initial_value: the value of every state and action before learning.
     :param step_scale: the step is `learning_rate * step_scale`. By default the scale suits the features;
         1 gives the textbook's literal α.
-    :param warmup_steps: how many observations give the missing ranges.
+    :param warmup_steps: how many observations give the missing ranges, and first tell whether the others are loose.
     """
 
     is_linear = True
@@ -57,22 +62,25 @@ class FeaturePolicy(ValuePolicy):
         size = self.layout.size
         self._given_bounds = np.array([per_dimension("low", low, size), per_dimension("high", high, size)])
 
-    def _make_ranges(self, discrete_margin: float = 0.0) -> None:
-        """Scale to the given bounds, or else the space's. A discrete value may stand for an interval around it."""
+    def _make_ranges(self, discrete_margin: float = 0.0, is_fixed: np.ndarray | bool = False) -> None:
+        """Scale to the given bounds, or else the space's. A discrete value may stand for an interval around it.
+
+        :param is_fixed: the continuous dimensions that do not follow the data, even if no bound is given.
+        """
         margin = discrete_margin * self.layout.discrete
         declared = [self.layout.low - margin, self.layout.high + margin]
         is_given = ~np.isnan(self._given_bounds)
         low, high = np.where(is_given, self._given_bounds, declared)
         for i in np.flatnonzero(is_given.any(axis=0) & (low >= high))[:1]:
             raise ValueError(f"`low` must be below `high`, but dimension {i} has {low[i]} and {high[i]}.")
-        self.ranges = Ranges(low, high)
+        self.ranges = Ranges(low, high, is_free=~(is_given | self.layout.discrete | is_fixed))
 
     def warmup_length(self, n_envs: int) -> int:
         """The timesteps that give the missing ranges."""
         return max(self.warmup_steps, min(self.warmup_steps, _LEAST_WARMUP_STEPS_PER_ENV) * n_envs)
 
     def warn_if_warming_up(self, n_envs: int) -> None:
-        if not self.ranges.is_frozen:
+        if not self.ranges.is_warm:
             warnings.warn(
                 f"Nothing is learnt yet: the features are still in their warm-up of {self.warmup_length(n_envs):,} "
                 "timesteps. Learn for longer, or lower `warmup_steps` in `policy_kwargs`.",
@@ -82,16 +90,81 @@ class FeaturePolicy(ValuePolicy):
     def forget_bounds(self, keys: Iterable[Any]) -> None:
         """Leave the range of these parts of the observation to the warm-up, since a wrapper rescales them."""
         for part in self.layout.parts:
-            if part.key in keys:
-                known, given = self.ranges.known[:, part.columns], self._given_bounds[:, part.columns]
-                known[:] = np.where(np.isnan(given), [[-np.inf], [np.inf]], known)
+            for bounds in (self.ranges.known, self.ranges.declared) if part.key in keys else ():
+                is_missing = np.isnan(self._given_bounds[:, part.columns])
+                bounds[:, part.columns] = np.where(is_missing, [[-np.inf], [np.inf]], bounds[:, part.columns])
         self.ranges.refresh()
+
+    def timesteps_until_review(self, n_envs: int) -> int | None:
+        """How long until `review_ranges` is due, or None if the ranges stay as they are."""
+        ranges = self.ranges
+        if ranges.is_warm and not ranges.follows_data:
+            return None
+        due = self.warmup_length(n_envs)
+        return int(max(due, ranges.next_review[0] if ranges.is_warm else 0) - ranges.n_seen[0])
+
+    def review_ranges(self) -> bool:
+        """End the warm-up, and move the ranges that no longer suit the observations. Returns whether any changed."""
+        ranges, was_warm = self.ranges, self.ranges.is_warm
+        if not was_warm:
+            ranges.end_warm_up()
+        bounds = ranges.review(self.warmup_steps, not self.state_values) if ranges.follows_data else None
+        if bounds is not None:
+            self._move_ranges(bounds)
+        return bounds is not None or not was_warm
+
+    def see_data(self, observations: Iterable[np.ndarray], reset: bool = False) -> bool:
+        """`review_ranges`, with these blocks of flat observations too. If one of them fails, nothing changes.
+
+        :param reset: forget the earlier observations.
+        """
+        ranges = self.ranges
+        if ranges.is_warm and not ranges.follows_data:
+            return False
+        before = [array.copy() for array in ranges.recorder]
+        try:
+            if reset:
+                ranges.forget_observations()
+            for rows in observations:
+                ranges.see(rows)
+        except BaseException:
+            for array, old in zip(ranges.recorder, before, strict=True):
+                array[:] = old
+            raise
+        ranges.n_seen[:] = ranges.n_observations
+        return self.review_ranges()
+
+    def _move_ranges(self, bounds: np.ndarray) -> None:
+        """Scale the features to `bounds`, with weights that keep the values where the observations lie."""
+        ranges, learnt, old_bounds = self.ranges, self._storage.copy(), self.ranges.known.copy()
+        n_more = ranges.n_observations // _OBSERVATIONS_PER_POINT if self.is_sparse else 0
+        points = points_around(ranges.sample, ~self.layout.discrete, n_more, len(self.code))
+        before = self.encode(points) if self.is_sparse else self.evaluate(points)
+        try:
+            ranges.move_to(bounds)
+            self._start_weights()
+            if self.is_sparse:
+                carry_over_tiles(before, learnt, self.encode(points), self._storage)
+            elif not np.array_equal(learnt, self._storage):
+                features = self.encode(points).reshape(-1, self.n_features)
+                changes = (before - self.evaluate(points)).reshape(len(features), -1)
+                self._weights += dense_weights(features, changes, self.step_scales).reshape(self._weights.shape)
+        except BaseException:
+            self._storage[:] = learnt
+            ranges.move_to(old_bounds)
+            raise
+
+    def _start_weights(self) -> None:
+        """Set the weights that give `initial_value` everywhere."""
+        self._weights[:] = self.initial_value / len(self.code) if self.is_sparse else 0.0
+        if not self.is_sparse:
+            self._weights[self._constant] = self.initial_value
 
     def _build_sparse(self, features: Any, n_features: int, n_active: int) -> None:
         self._allocate_sparse(n_features)
-        if self.initial_value:
-            self._weights[:] = self.initial_value / n_active
         self.code = np.zeros(n_active, dtype=np.int64)
+        if self.initial_value:
+            self._start_weights()
         scale = 1 / n_active if self.step_scale is None else self.step_scale
         self._make_values = functools.partial(SparseValues, features, self._storage.ravel(), self.n_outputs, scale)
         self.step_scales = np.broadcast_to(scale, n_features)
@@ -103,9 +176,9 @@ class FeaturePolicy(ValuePolicy):
         """`constant` selects the weights that carry `initial_value`. Joint features have one weight vector."""
         n = len(step_scales)
         self._allocate(n, (n,) if is_joint or self.state_values else (self.n_outputs, n))
-        self._weights = self._storage.T
-        self._weights[constant] = self.initial_value
+        self._weights, self._constant = self._storage.T, constant
         self.code = np.zeros(n * self.n_outputs if is_joint else n)
+        self._start_weights()
         scales = step_scales if self.step_scale is None else np.full(n, self.step_scale)
         self.step_scales = scales
         rest = self._storage.ravel(), self.n_outputs, scales, *((0, n) if is_joint else (n, 0))
@@ -134,9 +207,17 @@ class FeaturePolicy(ValuePolicy):
         for name in ("known", "seen", "n_seen"):
             self.register_buffer(f"range_{name}", th.from_numpy(getattr(self.ranges, name)))
 
-    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
-        super()._load_from_state_dict(*args, **kwargs)
-        self.ranges.refresh()
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, *args: Any) -> None:
+        super()._save_to_state_dict(destination, prefix, *args)
+        for name, array in self.ranges.snapshot().items():
+            destination[f"{prefix}{FOLLOWING}{name}"] = th.from_numpy(array)
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
+        # The sample's length varies, which a torch buffer's may not.
+        start = prefix + FOLLOWING
+        following = {key.removeprefix(start): state[key].cpu().numpy() for key in state if key.startswith(start)}
+        super()._load_from_state_dict({k: v for k, v in state.items() if not k.startswith(start)}, prefix, *args)
+        self.ranges.restore(following)
 
     def _apply(self, *_args: Any, **_kwargs: Any) -> Any:
         """Stay in float64 on the CPU: moving or casting would part the tensors from the arrays that learn."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from sb3_fa.errors import check_count
 from sb3_fa.features.ranges import counts_per_dimension
-from sb3_fa.features.tiles import make_tiles
+from sb3_fa.features.tiles import default_groups, make_tiles
 from sb3_fa.policies.linear import FeaturePolicy
 
 # A position counts in tiles times tilings, which must fit in 63 bits. Each tiling has an offset in each dimension.
@@ -19,7 +19,7 @@ class TilePolicy(FeaturePolicy):
 
     :param n_tilings: how many shifted grids cover each group of dimensions.
     :param n_tiles: tiles across the range of a dimension: one number, or one per dimension.
-    :param groups: lists of the dimensions that are tiled together. By default, all of them.
+    :param groups: lists of the dimensions that are tiled together. By default all of them or, beyond six, pairs.
     :param wrap: the dimensions whose range is a circle: their indices, or True or False for each.
     :param hash_size: hash the tiles into this many features. By default only a table over 2**20 is hashed.
     """
@@ -39,7 +39,13 @@ class TilePolicy(FeaturePolicy):
         super().__init__(*args, **kwargs)
         size = self.layout.size
         n_tilings = check_count("n_tilings", n_tilings)
-        groups = [range(size)] if groups is None else [_dimensions("groups", group, size) for group in groups]
+        tile_counts = counts_per_dimension("n_tiles", n_tiles, size, _MOST_TILES)
+        if groups is None:
+            groups = default_groups(
+                [min(n, count or n) for n, count in zip(tile_counts, self.layout.counts, strict=True)]
+            )
+        else:
+            groups = [_dimensions("groups", group, size) for group in groups]
         if not groups or not all(groups):
             raise ValueError("`groups` must hold one or more lists, each of one or more dimensions.")
         if n_tilings * len(groups) > _MOST_TILINGS:
@@ -47,13 +53,13 @@ class TilePolicy(FeaturePolicy):
         if n_tilings * sum(map(len, groups)) > _MOST_OFFSETS:
             raise ValueError(f"`n_tilings` times the dimensions that are tiled must be at most {_MOST_OFFSETS:,}.")
         wraps = _wraps(wrap, size)
-        self._make_ranges(discrete_margin=0.5)
+        self._make_ranges(discrete_margin=0.5, is_fixed=wraps)
         for i in np.flatnonzero(wraps & ~np.isfinite(self.ranges.known).all(axis=0))[:1]:
             raise ValueError(f"Dimension {i} is unbounded, so `wrap` needs its period from `low` and `high`.")
         tiles, n_features = make_tiles(
             self.ranges.scaling,
             n_tilings,
-            counts_per_dimension("n_tiles", n_tiles, size, _MOST_TILES),
+            tile_counts,
             groups,
             wraps.tolist(),
             None if hash_size is None else check_count("hash_size", hash_size),

@@ -36,7 +36,7 @@ class Learner(NamedTuple):
     inputs: np.ndarray
     allowed: np.ndarray  # (2, n_envs, n_actions)
     limits: np.ndarray  # of valid observations
-    recorder: Any  # notes them while WARMING_UP
+    recorder: Any  # notes them, for the ranges of the features
     q: np.ndarray  # scratch
 
     def observe(self, step: Step) -> int:
@@ -67,8 +67,9 @@ class Learner(NamedTuple):
     def admits(self, observation: np.ndarray, is_used: bool) -> bool:
         if first_invalid(observation, self.limits, is_used) >= 0:
             return False
-        if self.controls[WARMING_UP]:
-            self.recorder.note(observation)
+        is_warming_up = self.controls[WARMING_UP] != 0
+        if is_used or is_warming_up:
+            self.recorder.note(observation, is_warming_up)
         return True
 
     def advance(self, step: Step, env: int) -> bool:

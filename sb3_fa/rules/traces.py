@@ -72,7 +72,8 @@ class SparseTrace(NamedTuple):
         active, n = values.active(x)
         amount = gain * values.scale(n)
         for i in range(n):
-            self.amounts[env, self.slot(env, int(values.address(active[i], output)))] += amount
+            address = values.address(active[i], output)
+            self.amounts[env, self.slot(env, int(address))] += amount * values.factor(address)
 
     def apply(self, values: SparseValues, env: int, step_size: float, error: float, decay: float) -> None:
         """w += step_size × error × z, then z *= decay."""

@@ -144,6 +144,9 @@ class TraceRule(NamedTuple):
 
     Dutch traces are the true online form: z = ρ (γλ z + (1 − αργλ z·x) x), and with the drift d = q̂ − q̂_old,
     w += α (δ + d) z − α ρ d x (van Hasselt, Mahmood and Sutton, 2014).
+
+    That form holds only if no other env has moved q̂ since this one's last step: each would pass the others' updates on
+    along its trace, as drift. If one has, d is 0, and the α inside z is that of all n envs, nα / (1 + (n − 1) α x·x).
     """
 
     trace: Any
@@ -151,6 +154,8 @@ class TraceRule(NamedTuple):
     gamma: float
     trace_decay: float
     last_bootstraps: np.ndarray  # q̂_old per env
+    #: (n_envs, n_outputs): those of each env's state straight after its last update, or NaN as an episode starts.
+    next_values: np.ndarray
 
     def update(self, values: Values, window: Window, env: int, outcome: Outcome) -> bool:
         place, goes_on = window.place(env, 0), outcome.ending == RUNNING
@@ -159,26 +164,36 @@ class TraceRule(NamedTuple):
         error = window.rewards[env, place] + self.gamma * outcome.bootstrap - estimate
         if not abs(error) <= outcome.largest_error:
             return False
-        gain, drift = ratio, 0.0
+        gain, drift, n_envs = ratio, 0.0, len(self.last_bootstraps)
         if self.kind == DUTCH:
-            gain *= 1.0 - outcome.step_size * self.trace.overlap(values, env, x, output)
-            drift = estimate - self.last_bootstraps[env]
+            step_size = outcome.step_size
+            if n_envs > 1 and abs(estimate - self.next_values[env, output]) > 0:
+                step_size *= n_envs / (1.0 + (n_envs - 1) * step_size * values.squared_length(x, output))
+            else:
+                drift = estimate - self.last_bootstraps[env]
+                values.nudge(x, output, step_size, -ratio * drift)
+            gain *= 1.0 - step_size * self.trace.overlap(values, env, x, output)
             self.last_bootstraps[env] = outcome.bootstrap if goes_on else 0.0
-            values.nudge(x, output, outcome.step_size, -ratio * drift)
         elif self.kind == REPLACING:
             self.trace.erase(values, env, x, output)
         self.trace.mark(values, env, x, output, gain)
         decay = self.gamma * self.trace_decay * outcome.carry if goes_on else 0.0
         self.trace.apply(values, env, outcome.step_size, error + drift, decay)
+        if self.kind == DUTCH and n_envs > 1:
+            if goes_on:
+                values.outputs(window.codes[env, window.place(env, 1)], self.next_values[env])
+            else:
+                self.next_values[env].fill(np.nan)
         window.drop(env, 1)
         return True
 
     def snapshot(self) -> dict[str, np.ndarray]:
-        return {**self.trace.snapshot(), "last_bootstraps": self.last_bootstraps}
+        return {**self.trace.snapshot(), "last_bootstraps": self.last_bootstraps, "next_values": self.next_values}
 
     def restore(self, saved: dict[str, np.ndarray]) -> None:
         self.trace.restore(saved)
         self.last_bootstraps[:] = saved["last_bootstraps"]
+        self.next_values[:] = saved.get("next_values", np.nan)  # format 1 has none
 
 
 @jit_methods

@@ -50,6 +50,15 @@ class SparseValues(NamedTuple):
         # An unsigned index needs no check for counting from the end.
         return np.uint64(feature * self.n_outputs + output)
 
+    def factor(self, address: np.uint64) -> float:
+        """What multiplies the step size of this weight alone."""
+        return 1.0
+
+    def squared_length(self, x: np.ndarray, output: int) -> float:
+        """By how much a nudge with a step size and an error of 1 moves the estimate."""
+        n = self.active(x)[1]
+        return n * self.scale(n)
+
     def outputs(self, x: np.ndarray, q: np.ndarray) -> None:
         # Each output is summed in the order of `estimate`.
         active, n = self.active(x)
@@ -110,6 +119,13 @@ class DenseValues(NamedTuple):
 
     def nudge(self, x: np.ndarray, output: int, step_size: float, error: float) -> None:
         self.add_gradient(self.weights, x, output, step_size * error)
+
+    def squared_length(self, x: np.ndarray, output: int) -> float:
+        """By how much a nudge with a step size and an error of 1 moves the estimate."""
+        features, total = x[output * self.feature_stride :], 0.0
+        for i in range(len(self.step_scales)):
+            total += self.step_scales[i] * features[i] * features[i]
+        return total
 
     def project(self, vector: np.ndarray, x: np.ndarray, output: int) -> float:
         """vector · ∇estimate, for a vector shaped like the weights."""

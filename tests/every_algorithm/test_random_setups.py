@@ -117,9 +117,9 @@ def test_on_line_rules(algorithm):
         gamma = 1 if beta else model.gamma
         reference = Reference(setup.gradient, first_weights, STEP_SIZE / 2, setup.n_outputs, gamma, epsilon, kind)
 
-        def updates(episode, reference=reference, options=options, beta=beta):
+        def updates(episode, reference=reference, options=options, beta=beta, n_envs=model.n_envs):
             if options.get("trace_decay"):
-                return reference.traces(episode, options["trace_decay"], options["trace"] or "dutch")
+                return reference.traces(episode, options["trace_decay"], options["trace"] or "dutch", n_envs)
             return reference.n_step(episode, options.get("n_steps", 1 if algorithm is QLearning else 10**9), beta)
 
         by_env = [itertools.chain.from_iterable(map(updates, episodes_of(setup.steps(log)))) for log in setup.logs]

@@ -23,10 +23,8 @@ def test_the_warm_up_counts_as_timesteps_learns_nothing_and_gives_the_missing_bo
     seen = np.array([o for step in env.log for o in (step.observation, step.next_observation)])
     known = model.policy.ranges.known.copy()
     assert np.array_equal(known[:, [1, 3]], [seen.min(axis=0)[[1, 3]], seen.max(axis=0)[[1, 3]]])
-    assert np.array_equal(known[1, [0, 2]], env.observation_space.high[[0, 2]])
-    model.learn(2000)
-    assert model.policy.weights.any()
-    assert np.array_equal(model.policy.ranges.known, known)
+    assert known[1, 2] == env.observation_space.high[2]
+    assert model.learn(2000).policy.weights.any()
 
 
 def test_the_scale_of_unbounded_observations_does_not_matter():
@@ -65,4 +63,4 @@ def test_features_are_scaled_to_what_vec_normalize_shows(tmp_path):
     for policy in (model.policy, Sarsa.load(tmp_path / "model").policy):
         assert len(np.unique(policy.features(normalized), axis=0)) == 3
     unscaled = Sarsa("TilePolicy", VecNormalize(make_vec_env("MountainCar-v0"), norm_obs=False))
-    assert unscaled.policy.ranges.is_frozen
+    assert unscaled.policy.ranges.is_warm

@@ -67,7 +67,7 @@ def test_the_textbook_coder_has_648_features():
 
 
 def test_a_large_table_is_hashed_and_spreads_well():
-    policy = tiles(spaces.Box(0, 1, (20,)))
+    policy = tiles(spaces.Box(0, 1, (20,)), groups=[range(20)])
     indices = policy.encode(np.random.default_rng(0).random((5000, 20))).ravel()
     assert policy.n_features == 2**20
     expected_distinct = 2**20 * (1 - math.exp(-len(indices) / 2**20))

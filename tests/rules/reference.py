@@ -49,21 +49,26 @@ class Reference:
                 self.average_reward += beta * error
             yield
 
-    def traces(self, episode, decay, kind):
-        z, q_old = np.zeros_like(self.w), 0.0
+    def traces(self, episode, decay, kind, n_envs=1):
+        z, q_old, left_at = np.zeros_like(self.w), 0.0, self.w.copy()
         for t, step in enumerate(episode):
             x = self.gradient(step.observation, step.action)
             q, q_next = self.w @ x, self.bootstrap(episode, t)
             error = step.reward + self.gamma * q_next - q
             explores = t + 1 < len(episode) and self.q(step.next_observation)[episode[t + 1].action] < q_next
             z *= self.gamma * decay
-            if kind == "dutch":
+            if kind == "dutch" and t > 0 and q != left_at @ x:
+                # Another env has moved this estimate, so the trace makes room for the steps of all of them.
+                own = x @ (self.step * x)
+                z += (1 - n_envs / (1 + (n_envs - 1) * own) * (z @ (self.step * x))) * x
+                self.w += self.step * error * z
+            elif kind == "dutch":
                 z += (1 - z @ (self.step * x)) * x
                 self.w += self.step * ((error + q - q_old) * z - (q - q_old) * x)
-                q_old = q_next
             else:
                 z = np.where(x != 0, x, z) if kind == "replacing" else z + x
                 self.w += self.step * error * z
             if self.kind == "max" and explores:
                 z[:] = 0
+            q_old, left_at = q_next, self.w.copy()
             yield

@@ -107,7 +107,7 @@ def test_envs_keep_their_episodes_apart(options):
 
 
 def test_a_sparse_trace_holds_only_recent_entries():
-    env = Noise(spaces.Box(0, 1, (8,)), p_terminate=0, p_truncate=0)
+    env = Noise(spaces.Box(0, 1, (6,)), p_terminate=0, p_truncate=0)
     model = Sarsa("TilePolicy", env, trace_decay=0.5, seed=0).learn(3000)
     assert 8 * 30 < model._run.stepper.learner.rule.trace.sizes[0] < 8 * 70
 

@@ -57,15 +57,15 @@ class Acting(Networks):
     @property
     def _is_warming_up(self) -> bool:
         """Whether linear features are still waiting for their ranges."""
-        return self._is_linear and not self.policy.ranges.is_frozen
+        return self._is_linear and not self.policy.ranges.is_warm
 
-    def _warm_up(self, observations: Any) -> None:
-        ranges = self.policy.ranges
-        ranges.see(self.policy.layout.rows_of(observations))
-        ranges.n_seen += self.n_envs
-        if ranges.n_seen[0] >= self.policy.warmup_length(self.n_envs):
-            ranges.freeze()
-            self.q_net_target.load_state_dict(self.policy.state_dict())
+    def _follow_ranges(self, observations: Any) -> None:
+        policy = self.policy
+        if (timesteps_left := policy.timesteps_until_review(self.n_envs)) is not None:
+            policy.ranges.see(policy.layout.rows_of(observations))
+            policy.ranges.n_seen += self.n_envs
+            if timesteps_left <= self.n_envs and policy.review_ranges():
+                self.q_net_target.load_state_dict(policy.state_dict())
 
     def _sample_action(self, learning_starts: int, action_noise: Any = None, n_envs: int = 1) -> tuple[Any, Any]:
         is_random = self.num_timesteps < learning_starts or self._is_warming_up
@@ -164,8 +164,8 @@ class Acting(Networks):
         self._store_transition(buffer, actions, new_obs, rewards, dones, infos)
         if self._masks is not None:
             buffer.add_next_masks(np.where(dones[:, None], self._allowed[FINAL], self._allowed[NOW]))
-        if self._is_warming_up:
-            self._warm_up(new_obs)
+        if self._is_linear:
+            self._follow_ranges(new_obs)
         self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps)
         self._on_step()
         for _ in range(sum(dones.tolist())):
