@@ -34,10 +34,34 @@ def jit_methods[Class: type](cls: Class) -> Class:
 
     A method is compiled when compiled code first calls it, and must not allocate arrays.
     """
-    for name, member in vars(cls).items():
-        if inspect.isfunction(member) and not name.startswith("_"):
-            _methods[cls, name] = _method_template(member)
-    return cls
+    methods = {name: member for name, member in vars(cls).items() if inspect.isfunction(member) and name[0] != "_"}
+    return _registered(cls, _add_methods, methods)
+
+
+def _add_methods(cls: type, methods: dict[str, Any]) -> None:
+    for name, method in methods.items():
+        _methods[cls, name] = _method_template(method)
+
+
+def _add_function(function: Any, options: dict[str, Any]) -> None:
+    register_jitable(**options)(function)
+
+
+def _registered(code: Any, register: Callable[..., None], details: dict[str, Any]) -> Any:
+    register(code, details)
+    code.__jit__ = _Registration(register, code, details)
+    return code
+
+
+class _Registration(functools.partial):
+    """Is made again when it is unpickled. A script's code reaches a worker by value, where no decorator runs."""
+
+    def __reduce__(self) -> Any:
+        return _registration, (self.func, *self.args)
+
+
+def _registration(register: Callable[..., None], code: Any, details: dict[str, Any]) -> _Registration:
+    return _registered(code, register, details).__jit__
 
 
 def _method_template(method: Any) -> type:
@@ -70,12 +94,12 @@ class _MethodLookup(AttributeTemplate):
 
 def jit_helper[Function: Callable[..., Any]](function: Function) -> Function:
     """Let compiled code call a function. Called from Python, it is still the plain function."""
-    return register_jitable(**_INLINED)(function)
+    return _registered(function, _add_function, _INLINED)
 
 
 def jit_routine[Function: Callable[..., Any]](function: Function) -> Function:
     """Like `jit_helper`, for a function that is too long to be copied into each of its callers."""
-    return register_jitable(**_KERNEL)(function)
+    return _registered(function, _add_function, _KERNEL)
 
 
 def jit_leaf[Function: Callable[..., Any]](function: Function) -> Function:
