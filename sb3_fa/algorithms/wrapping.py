@@ -9,6 +9,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 from stable_baselines3.common.vec_env.util import dict_to_obs
 
 from sb3_fa.algorithms.masks import report_final_masks
+from sb3_fa.envs.monitor import keep_returns_exact
 from sb3_fa.envs.vec_env import compiled_if_possible
 from sb3_fa.features.layout import Layout
 
@@ -24,6 +25,7 @@ def as_vec_env(env: Any, verbose: int, monitor_wrapper: bool) -> VecEnv:
     vec_env = BaseAlgorithm._wrap_env(env, verbose, monitor_wrapper)
     if not isinstance(env, VecEnv):
         vec_env.unwrapped.__class__ = _DummyVecEnv
+        keep_returns_exact(vec_env)
     report_final_masks(vec_env)
     return vec_env
 

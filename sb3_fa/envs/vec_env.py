@@ -197,7 +197,7 @@ class CompiledVecEnv(VecEnv):
         before, self._collected_at = self._collected_at, time.time() - self._start_time
         pace = (self._collected_at - before) / n_episodes
         episodes = [
-            {"r": round(total, 6), "l": int(length), "t": round(before + pace * number, 9)}
+            {"r": total, "l": int(length), "t": round(before + pace * number, 9)}
             for number, (total, length) in enumerate(self.simulator.finished[first:n_episodes].tolist(), first + 1)
         ]
         if self._writer:
