@@ -15,7 +15,6 @@ from stable_baselines3.common.utils import LinearSchedule
 from benchmarks.atari import RESULTS, env_id, write_json
 from sb3_fa import DQN, DeepSarsa, Sarsa, collect, evaluate_atari, make_atari_vec_env
 from sb3_fa.configs import preset_file
-from sb3_fa.envs.atari import noted_preprocessing
 
 DEEP = {"dqn": DQN, "deep-sarsa": DeepSarsa}
 AGENTS = ["random", *DEEP, "basic", "bass", "ram", "blob-prost"]
@@ -85,7 +84,7 @@ def train(agent: str, game: str, seed: int, n_steps: int, folder: Path) -> tuple
         model.learn(n_steps - record["steps"], progress, log_interval=None, reset_num_timesteps=False)
         progress.save()
     del record["plan"]
-    return model, {**record, "frames": record["steps"] * noted_preprocessing(model.observation_space)["frame_skip"]}
+    return model, {**record, "frames": record["steps"] * model.observation_space.atari_preprocessing["frame_skip"]}
 
 
 def run(agent: str, game: str, seed: int, n_steps: int) -> None:

@@ -3,12 +3,16 @@
 import functools
 from typing import Any
 
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
+from stable_baselines3.common.atari_wrappers import WarpFrame
 from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from sb3_fa.algorithms.checkpoint import decoded, read_attributes
-from sb3_fa.envs.atari import is_atari, make_atari_vec_env, noted_preprocessing
-from sb3_fa.envs.atari_linear import make_atari_linear_env
+from sb3_fa.envs.atari import make_atari_vec_env
+from sb3_fa.envs.atari_ids import is_atari, noted_preprocessing, shows_screen
+from sb3_fa.envs.atari_linear import AtariLinearWrapper, make_atari_linear_env
 from sb3_fa.features.atari import DEFAULT_FEATURES
 from sb3_fa.policies import AtariLinearPolicy, CnnPolicy
 
@@ -27,15 +31,29 @@ def game_for(policy: Any, policy_kwargs: dict[str, Any] | None, env: Any) -> Any
     """For an Atari id, the env that a policy for screens reads. Anything else stays as it is."""
     if isinstance(env, str) and (settings := game_settings(policy, policy_kwargs)):
         return make_game(env, **settings)
+    if _is_a(policy, AtariLinearPolicy) and _shows_grey(env):
+        raise ValueError("AtariLinearPolicy needs the screen in colour, but the env shows it in grey. Give its id.")
     return built_if_atari(env) if _is_a(policy, CnnPolicy) else env
 
 
+def _shows_grey(env: Any) -> bool:
+    """Its space does not tell, since three grey frames have the shape of one in colour."""
+    if isinstance(env, VecEnv):
+        return isinstance(env.unwrapped, DummyVecEnv) and _shows_grey(env.unwrapped.envs[0])
+    if isinstance(env, AtariLinearWrapper):
+        return False
+    if isinstance(env, gym.Wrapper):
+        is_grey = isinstance(env, gym.wrappers.GrayscaleObservation | WarpFrame) or vars(env).get("grayscale_obs")
+        return bool(is_grey) or _shows_grey(env.env)
+    return getattr(env, "_obs_type", None) == "grayscale"
+
+
 def built_if_atari(env: Any) -> Any:
-    """The standard preprocessed env for an Atari id. Anything else stays as it is."""
-    return make_atari_vec_env(env) if isinstance(env, str) and is_atari(env) else env
+    """The standard preprocessed env for an Atari id that shows the screen. Anything else stays as it is."""
+    return make_atari_vec_env(env) if isinstance(env, str) and shows_screen(env) else env
 
 
-def make_game(env_id: str, n_envs: int = 1, **settings: Any) -> VecEnv:
+def make_game(env_id: str | EnvSpec, n_envs: int = 1, **settings: Any) -> VecEnv:
     """The linear agents' env if `features` is among the settings, and else DQN's."""
     if "features" in settings:
         return make_vec_env(functools.partial(make_atari_linear_env, env_id, **settings), n_envs)
@@ -44,8 +62,8 @@ def make_game(env_id: str, n_envs: int = 1, **settings: Any) -> VecEnv:
 
 def game_as_before(env: Any, observation_space: Any, n_envs: int = 1) -> Any:
     """For an Atari id, an env like the one of ours that had this space. Anything else stays as it is."""
-    settings = noted_preprocessing(observation_space)
-    return make_game(env, n_envs, **settings) if settings and isinstance(env, str) and is_atari(env) else env
+    settings = isinstance(env, str) and is_atari(env) and noted_preprocessing(observation_space, env)
+    return make_game(env, n_envs, **settings) if settings else env
 
 
 def game_as_saved(env: Any, checkpoint: Any) -> Any:

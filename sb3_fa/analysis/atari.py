@@ -11,7 +11,8 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_fa.algorithms.games import make_game
-from sb3_fa.envs.atari import SIDE, game_spec, noted_preprocessing
+from sb3_fa.envs.atari import SIDE
+from sb3_fa.envs.atari_ids import game_spec, noted_preprocessing
 from sb3_fa.errors import check_count, check_names, check_number
 from sb3_fa.policies import AtariLinearPolicy
 from sb3_fa.policies.target import observation_normalizer
@@ -105,7 +106,7 @@ def _env_for(policy: Any, env_id: str, n_episodes: int, given: dict[str, Any]) -
     if policy is None:
         return make_game(env_id, **{**whole_games, **given})
     space, has_every_action = policy.observation_space, policy.action_space == spaces.Discrete(_N_ACTIONS)
-    settings = {**noted_preprocessing(space), "full_action_space": has_every_action}
+    settings = {**noted_preprocessing(space, env_id), "full_action_space": has_every_action}
     if isinstance(policy, AtariLinearPolicy):
         if "frame_skip" not in settings | given:
             raise ValueError("The model learnt on an env of your own, and does not know its `frame_skip`. Give that.")

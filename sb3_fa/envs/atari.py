@@ -1,8 +1,6 @@
 """Atari games with DQN's preprocessing, as an SB3 VecEnv over ale-py's native envs."""
 
-import importlib
 import os
-import re
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -10,44 +8,22 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
+from gymnasium.envs.registration import EnvSpec
 from stable_baselines3.common.monitor import Monitor, ResultsWriter
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvObs, VecEnvStepReturn
 
-from sb3_fa.errors import check_count, check_number, require_extra
+from sb3_fa.envs.atari_games import Game, NativeGame, PlainGame
+from sb3_fa.envs.atari_ids import game_spec, id_settings, note_preprocessing
+from sb3_fa.errors import check_count, check_number
 
 SIDE = 84
 #: The 2013 paper scales the screen to 110×84, and keeps the square that shows the playing area.
 UNCROPPED_HEIGHT, CROP = 110, slice(18, 18 + SIDE)
-_NOOP, _FIRE, _AFTER_FIRE = 0, 1, 2
-
-
-def is_atari(env_id: str) -> bool:
-    """Whether an id names an Atari game. The usual forms count before `ale_py` has registered them."""
-    if re.fullmatch(r"(ale_py:)?(ALE/\w+-v\d|[A-Z]\w+NoFrameskip-v\d)", env_id):
-        return True
-    return env_id in gym.registry and str(gym.registry[env_id].entry_point).endswith(":AtariEnv")
-
-
-def game_spec(env_id: str) -> Any:
-    require_extra("atari", "ale_py")
-    importlib.import_module("ale_py")  # registers the ids
-    spec = gym.spec(env_id.removeprefix("ale_py:"))
-    if "game" not in spec.kwargs:
-        raise ValueError(f"{env_id} is not an Atari game.")
-    return spec
-
-
-def note_preprocessing(space: spaces.Space, **settings: Any) -> None:
-    """Keep an env's arguments with its space, which any model saves, so that the env can be built again from an id."""
-    vars(space)["atari_preprocessing"] = settings
-
-
-def noted_preprocessing(space: Any) -> dict[str, Any]:
-    return dict(getattr(space, "atari_preprocessing", {}))
+_NO_FRAME_LIMIT = 2**30
 
 
 def make_atari_vec_env(
-    env_id: str,
+    env_id: str | EnvSpec,
     n_envs: int = 1,
     seed: int | None = None,
     *,
@@ -60,6 +36,8 @@ def make_atari_vec_env(
     full_action_space: bool | None = None,
     repeat_action_probability: float | None = None,
     max_num_frames_per_episode: int | None = None,
+    mode: int | None = None,
+    difficulty: int | None = None,
     monitor_dir: str | os.PathLike | None = None,
 ) -> AtariVecEnv:
     """What SB3's `make_atari_env` and `VecFrameStack` give, with the channels first. It needs the `atari` extra.
@@ -72,88 +50,55 @@ def make_atari_vec_env(
     :param frame_skip: the frames that an action lasts. The id's own skip is not added to it.
     :param n_stack: the frames in an observation.
     :param crop: show the playing area, as in the 2013 paper, and not the whole screen.
-    :param full_action_space: all 18 actions. By default as the id has it, like the next two.
+    :param full_action_space: all 18 actions. By default as the id has it, like the next four.
     :param repeat_action_probability: how sticky the actions are.
     :param max_num_frames_per_episode: a game is truncated after this many frames.
+    :param mode: the game's variant.
+    :param difficulty: the console's difficulty switches.
     :param monitor_dir: where to write a Monitor file.
     """
     spec = game_spec(env_id)
-    import ale_py
-
     given = {
         "full_action_space": full_action_space,
         "repeat_action_probability": repeat_action_probability,
         "max_num_frames_per_episode": max_num_frames_per_episode,
+        "mode": mode,
+        "difficulty": difficulty,
     }
-    settings = {name: spec.kwargs[name] if value is None else value for name, value in given.items()}
+    given = {name: value for name, value in given.items() if value is not None}
+    settings = {**id_settings(spec), **given}
+    if settings["continuous"]:
+        raise ValueError(f"{spec.id} has continuous actions. Use SB3's `make_atari_env` for it.")
     check_number("repeat_action_probability", settings["repeat_action_probability"], 0, 1)
+    limit = settings["max_num_frames_per_episode"]
     settings.update(
-        max_num_frames_per_episode=check_count("max_num_frames_per_episode", settings["max_num_frames_per_episode"]),
+        max_num_frames_per_episode=check_count(
+            "max_num_frames_per_episode", _NO_FRAME_LIMIT if limit is None else limit
+        ),
         frameskip=check_count("frame_skip", frame_skip),
-        noop_max=check_count("noop_max", noop_max, low=0),
-        img_height=UNCROPPED_HEIGHT if crop else SIDE,
-        maxpool=frame_skip > 1,
     )
-    # One native env each, since only then can a game be stepped alone, to press fire after a lost life.
-    plain = {"stack_num": 1, "reward_clipping": False, "use_fire_reset": False}
-    games = [
-        _Game(ale_py.AtariVectorEnv(spec.kwargs["game"], 1, **settings, **plain), CROP if crop else slice(None))
+    # ale-py's native env has no way to take these.
+    is_plain = settings["mode"] or settings["difficulty"] or spec.additional_wrappers
+    view = (UNCROPPED_HEIGHT, SIDE, CROP) if crop else (SIDE, SIDE, slice(None))
+    games: list[Game] = [
+        (PlainGame if is_plain else NativeGame)(spec, settings, check_count("noop_max", noop_max, low=0), *view)
         for _ in range(check_count("n_envs", n_envs))
     ]
     env = AtariVecEnv(games, spec, check_count("n_stack", n_stack), terminal_on_life_loss, clip_reward, monitor_dir)
     shown = {"frame_skip": frame_skip, "n_stack": n_stack, "crop": crop, "noop_max": noop_max}
     episodes = {"terminal_on_life_loss": terminal_on_life_loss, "clip_reward": clip_reward}
-    note_preprocessing(env.observation_space, **shown, **episodes, full_action_space=full_action_space)
+    note_preprocessing(env.observation_space, spec.id, **shown, **episodes, **given)
     if seed is not None:
         env.seed(seed)
     return env
 
 
-class _Game:
-    """One emulator, with the score of the game under way."""
-
-    def __init__(self, native: Any, rows: slice) -> None:
-        self.native, self._rows = native, rows
-        self.meanings = [action.name for action in native.ale.get_action_set()]
-        self.is_over = True
-
-    def restart(self, seed: int | None) -> None:
-        frames, info = self.native.reset(seed=None if seed is None else int(seed) % 2**31)
-        self.score, self.is_over = 0.0, False
-        self._note(frames, info)
-
-    def send(self, action: int) -> None:
-        self.native.send(np.array([action], dtype=np.int64))
-
-    def receive(self) -> float:
-        frames, rewards, terminated, truncated, info = self.native.recv()
-        self.is_truncated, self.is_over = bool(truncated[0] and not terminated[0]), bool(terminated[0] or truncated[0])
-        self.score += float(rewards[0])
-        self._note(frames, info)
-        return float(rewards[0])
-
-    def _note(self, frames: np.ndarray, info: dict[str, np.ndarray]) -> None:
-        self.frame, self.lives = frames[0, 0, self._rows], int(info["lives"][0])
-        self.n_frames = int(info["episode_frame_number"][0])
-
-    def begin_episode(self, seed: int | None = None) -> None:
-        """Start a game, or go on with the next life, and press fire, as SB3's wrappers do."""
-        actions = ([] if self.is_over else [_NOOP]) + ([_FIRE, _AFTER_FIRE] if "FIRE" in self.meanings else [])
-        if self.is_over:
-            self.restart(seed)
-        for action in actions:
-            self.send(action)
-            self.receive()
-            if self.is_over:
-                self.restart(None)
-
-
 class AtariVecEnv(VecEnv):
-    """See `make_atari_vec_env`. The games step in parallel threads."""
+    """See `make_atari_vec_env`. Native games step in parallel threads."""
 
     def __init__(
         self,
-        games: list[_Game],
+        games: list[Game],
         spec: Any,
         n_stack: int,
         terminal_on_life_loss: bool,

@@ -5,8 +5,9 @@ from typing import Any, cast
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
+from gymnasium.envs.registration import EnvSpec
 
-from sb3_fa.envs.atari import game_spec, note_preprocessing
+from sb3_fa.envs.atari_ids import changed_settings, game_spec, note_preprocessing
 from sb3_fa.errors import check_count, check_names
 from sb3_fa.features.atari import DEFAULT_FEATURES, FRAMES_NEEDED
 from sb3_fa.features.palette import N_COLOURS
@@ -14,7 +15,7 @@ from sb3_fa.features.screens import HEIGHT, RAM_BYTES, WIDTH
 
 
 def make_atari_linear_env(
-    env_id: str, features: str = DEFAULT_FEATURES, *, frame_skip: int = 5, noop_max: int = 30, **kwargs: Any
+    env_id: str | EnvSpec, features: str = DEFAULT_FEATURES, *, frame_skip: int = 5, noop_max: int = 30, **kwargs: Any
 ) -> gym.Env:
     """The env for `AtariLinearPolicy`: whole games with their true rewards. It needs the `atari` extra.
 
@@ -27,7 +28,7 @@ def make_atari_linear_env(
     for name in kwargs.keys() & {"frameskip", "obs_type"}:
         raise ValueError(f"`{name}` follows from `frame_skip` and `features`. Give those.")
     # Of the observations that the game can give, the RAM costs least to ignore.
-    env = gym.make(game_spec(env_id).id, **{"render_mode": "rgb_array", **kwargs}, obs_type="ram")
+    env = gym.make(game_spec(env_id), **{"render_mode": "rgb_array", **kwargs}, obs_type="ram")
     return AtariLinearWrapper(env, features, frame_skip, noop_max)
 
 
@@ -48,7 +49,9 @@ class AtariLinearWrapper(gym.ObservationWrapper, gym.utils.RecordConstructorArgs
         if not self._shows_ram and (size := tuple(self._game.ale.getScreenDims())) != (HEIGHT, WIDTH):
             raise ValueError(f"The screen features are for {HEIGHT}×{WIDTH} pixels, not {size}. Use features='ram'.")
         has_every_action = self.action_space == spaces.Discrete(len(self._game.ale.getLegalActionSet()))
-        note_preprocessing(self.observation_space, **settings, full_action_space=has_every_action)
+        spec = self._game.spec
+        settings.update(changed_settings(spec), full_action_space=has_every_action)
+        note_preprocessing(self.observation_space, spec and spec.id, **settings)
 
     def reset(self, **kwargs: Any) -> tuple[np.ndarray, dict[str, Any]]:
         # The game has no setter. A copy of it starts from its first arguments again, and the Zoo's videos drop those.

@@ -16,7 +16,7 @@ from sb3_fa.algorithms.masks import ReportFinalMask
 from sb3_fa.algorithms.online import OnlineAlgorithm
 from sb3_fa.algorithms.steppers import CompiledStepper
 from sb3_fa.analysis import ReferenceValues, true_values
-from sb3_fa.envs.atari import game_spec, is_atari
+from sb3_fa.envs.atari_ids import game_spec, is_atari
 from sb3_fa.envs.tabular import TransitionTable
 from sb3_fa.envs.vec_env import OWN_WRAPPERS, CompiledVecEnv, has_step_limit
 from sb3_fa.errors import check_count, check_names

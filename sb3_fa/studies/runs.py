@@ -26,7 +26,7 @@ from sb3_fa.algorithms.games import game_settings, make_game
 from sb3_fa.algorithms.online import OnlineAlgorithm
 from sb3_fa.algorithms.pacing import EPISODES_UNTIL_DUE, NEVER, STEPS_UNTIL_DUE
 from sb3_fa.analysis import ReferenceValues, value_error
-from sb3_fa.envs.atari import is_atari
+from sb3_fa.envs.atari_ids import is_atari
 from sb3_fa.envs.vec_env import EPISODES_PER_CALL, compiled_if_possible
 from sb3_fa.errors import DivergenceError
 

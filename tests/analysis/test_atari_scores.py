@@ -5,7 +5,7 @@ import stable_baselines3 as sb3
 from gymnasium import spaces
 
 from sb3_fa import DQN, Sarsa, evaluate_atari, load_agent, make_atari_linear_env, make_atari_vec_env
-from sb3_fa.envs.atari import game_spec
+from sb3_fa.envs.atari_ids import game_spec
 from sb3_fa.zoo.cli import main
 
 INVADERS = "SpaceInvadersNoFrameskip-v4"
