@@ -1,5 +1,7 @@
 """From a study's arguments to a checked setup for each point of its grid."""
 
+import contextlib
+import difflib
 import itertools
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -22,6 +24,7 @@ from sb3_fa.envs.vec_env import OWN_WRAPPERS, CompiledVecEnv, has_step_limit
 from sb3_fa.errors import check_count, check_names
 from sb3_fa.studies.identity import digest
 from sb3_fa.studies.runs import Setup
+from sb3_fa.studies.streams import alone
 
 _MOST_SEEDS = 2**24
 _BY_NAME = {"a2c": A2C, "ddpg": DDPG, "dqn": DQN, "ppo": PPO, "sac": SAC, "td3": TD3, **ALGORITHMS}
@@ -56,21 +59,33 @@ def setup_at(point: dict[str, Any], shared: dict[str, Any], references: dict[str
     settings = dict(shared)
     for name, value in point.items():
         outer, _, inner = name.partition(".")
-        settings[outer] = {**(settings.get(outer) or {}), inner: value} if inner else value
+        settings[outer] = {**(_mapping(outer, settings.get(outer)) if inner else {}), inner: value} if inner else value
     if "seed" in settings:
         raise ValueError("Each run has its own seed. Give `seeds`.")
     algo, policy, env = (settings.pop(name) for name in ("algo", "policy", "env"))
     if isinstance(algo, str):
         check_names("algorithm", [algo], _BY_NAME)
-    env_kwargs, reference = settings.pop("env_kwargs") or {}, settings.pop("reference")
+    if not isinstance(_BY_NAME.get(algo) if isinstance(algo, str) else algo, type):
+        raise ValueError(f"`algo` must be an algorithm's class or its name, not {algo!r}.")
+    env_kwargs, reference = _mapping("env_kwargs", settings.pop("env_kwargs")), settings.pop("reference")
     if env_kwargs and not (isinstance(env, str) or callable(env)):
         raise ValueError("`env_kwargs` need an id, or a function that makes the env.")
     lengths = [(name, settings.pop(name)) for name in ("total_timesteps", "n_episodes", "eval_every")]
     counts: Any = [None if value is None else check_count(name, value) for name, value in lengths]
     if counts[0] is None and counts[1] is None:
+        # The likeliest cause is that one of them is misspelt.
+        for name in settings:
+            if difflib.get_close_matches(name, ("total_timesteps", "n_episodes"), cutoff=0.8):
+                check_names("argument", [name], ("total_timesteps", "n_episodes"))
         raise ValueError("Give `total_timesteps` or `n_episodes`.")
-    setup = Setup(_BY_NAME.get(algo, algo), policy, _portable(env), env_kwargs, settings, *counts)
+    _mapping("policy_kwargs", settings.get("policy_kwargs"))
+    setup = Setup(_BY_NAME.get(algo, algo), policy, _portable(env, env_kwargs), env_kwargs, settings, *counts)
+    # Trying a policy must not move the generators that it draws from, which are part of the runs' names.
+    with alone(0, functions.values()) if (functions := setup.policy_functions()) else contextlib.nullcontext():
+        return _tried(setup, reference, references)
 
+
+def _tried(setup: Setup, reference: Any, references: dict[str, Any]) -> Setup:
     model = setup.new_model(0)
     task = _plain_task(model.env)
     if setup.total_timesteps is None and getattr(task, "is_endless", False) and not has_step_limit(model.env):
@@ -78,7 +93,7 @@ def setup_at(point: dict[str, Any], shared: dict[str, Any], references: dict[str
     if reference is None and getattr(model, "_target", None) is not None and task is not None:
         policies = {"policy": model.target_policy, "deterministic": model.target_deterministic}
         policies.update(behavior_policy=getattr(model, "behavior_policy", None), gamma=model.gamma)
-        key = digest([setup.env, env_kwargs, policies])
+        key = digest([setup.env, setup.env_kwargs, policies])
         reference = references[key] if key in references else references.setdefault(key, _exact(task, policies))
     suits_threads = isinstance(model, OnlineAlgorithm) and not isinstance(model, LeastSquares)
     suits_threads = suits_threads and isinstance(model.learn(0)._run.stepper, CompiledStepper)
@@ -86,13 +101,19 @@ def setup_at(point: dict[str, Any], shared: dict[str, Any], references: dict[str
     return setup._replace(reference=reference, suits_threads=suits_threads)
 
 
-def _portable(env: Any) -> Any:
+def _mapping(name: str, value: Any) -> Any:
+    if not isinstance(value, Mapping | None):
+        raise ValueError(f"`{name}` must map names to values, not {value!r}.")
+    return value or {}
+
+
+def _portable(env: Any, env_kwargs: dict[str, Any]) -> Any:
     """An id as its spec, since a worker may not know an env that the user's script has registered."""
     if not isinstance(env, str):
         return env
     if is_atari(env):
         return game_spec(env)
-    with gym.make(env) as made:  # resolves "module:id" and ids with no version
+    with gym.make(env, **env_kwargs) as made:  # resolves "module:id" and ids with no version
         return gym.spec(made.spec.id)  # type: ignore[union-attr]
 
 

@@ -3,36 +3,44 @@
 import collections
 import contextlib
 import copy
-import io
 import math
-import pickle
-import random
-import threading
-from collections.abc import Iterator
+import zlib
 from typing import Any, NamedTuple
 
-import cloudpickle
 import gymnasium as gym
 import numpy as np
-import threadpoolctl
 import torch as th
 from gymnasium.envs.registration import EnvSpec
 from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.env_util import unwrap_wrapper
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecMonitor, is_vecenv_wrapped
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper, VecMonitor, is_vecenv_wrapped
 
 from sb3_fa.algorithms.games import game_settings, make_game
 from sb3_fa.algorithms.online import OnlineAlgorithm
 from sb3_fa.algorithms.pacing import EPISODES_UNTIL_DUE, NEVER, STEPS_UNTIL_DUE
 from sb3_fa.analysis import ReferenceValues, value_error
-from sb3_fa.envs.atari_ids import is_atari
-from sb3_fa.envs.vec_env import EPISODES_PER_CALL, compiled_if_possible
+from sb3_fa.envs.atari_ids import is_atari, shows_screen
+from sb3_fa.envs.monitor import keep_returns_exact
+from sb3_fa.envs.vec_env import EPISODES_PER_CALL, CompiledVecEnv, compiled_if_possible
 from sb3_fa.errors import DivergenceError
+from sb3_fa.studies.identity import digest
+from sb3_fa.studies.streams import alone, reseeded
+from sb3_fa.studies.workers import Stop
 
 #: The columns of a run's table.
 COLUMNS = ("timestep", "reward", "length", "value_error", "diverged")
-_global_state = threading.Lock()
+# A run's start is its first tenth, within these timesteps. The most reaches past a linear policy's warm-up.
+_START_SHARE, _LEAST_START, _MOST_START = 0.1, 10, 2000
+
+
+class Outcome(NamedTuple):
+    #: A row of `COLUMNS` per episode, and one with no reward if the run diverged or finished no episode.
+    table: np.ndarray
+    #: A hash of each part of the run's state at the end of its start, if that was asked for.
+    start: list[str]
+    timestep: int
 
 
 class Setup(NamedTuple):
@@ -51,9 +59,10 @@ class Setup(NamedTuple):
     suits_threads: bool = False
 
     def new_env(self) -> Any:
-        if isinstance(self.env, EnvSpec) and is_atari(self.env.id):
+        if isinstance(self.env, EnvSpec) and is_atari(self.env):
             settings = game_settings(self.policy, self.kwargs.get("policy_kwargs"))
-            return make_game(self.env.id, **{**settings, **self.env_kwargs})
+            if settings or shows_screen(self.env):
+                return make_game(self.env, **{**settings, **self.env_kwargs})
         if isinstance(self.env, EnvSpec):
             env = gym.make(self.env, **{"disable_env_checker": True, **self.env_kwargs})
             return compiled_if_possible(env)
@@ -63,14 +72,18 @@ class Setup(NamedTuple):
         env: Any = self.env(**self.env_kwargs) if callable(self.env) else copy.deepcopy(self.env)
         return _monitored(env) if isinstance(env, VecEnv) else env
 
+    def policy_functions(self) -> dict[str, Any]:
+        given = {name: self.kwargs.get(name) for name in ("target_policy", "behavior_policy")}
+        return {name: f for name, f in given.items() if callable(f) and not isinstance(f, th.nn.Module)}
+
     def new_model(self, seed: int) -> Any:
         # SB3's own algorithms change their dicts, and seed NumPy's global generator, which takes 32 bits.
         kwargs = {name: copy.copy(value) if isinstance(value, dict) else value for name, value in self.kwargs.items()}
-        for number, name in enumerate(("target_policy", "behavior_policy")):
-            if callable(kwargs.get(name)) and not isinstance(kwargs[name], th.nn.Module):
-                kwargs[name] = _reseeded(kwargs[name], np.random.SeedSequence([seed, number + 1]))
+        for name, function in self.policy_functions().items():
+            kwargs[name] = reseeded(function, np.random.SeedSequence([seed, 1 if name == "target_policy" else 2]))
         seed = seed if issubclass(self.algo, OnlineAlgorithm) else seed % 2**32
         model = self.algo(self.policy, self.new_env(), seed=seed, **kwargs)
+        keep_returns_exact(model.env)
         if not (model.verbose or model.tensorboard_log):
             model.set_logger(Logger(None, []))  # SB3's default one makes a folder
         return model
@@ -86,30 +99,20 @@ def _monitored(env: VecEnv) -> VecEnv:
     return VecMonitor(env)
 
 
-def _reseeded(function: Any, seeds: np.random.SeedSequence) -> Any:
-    """A copy of a user's function, in which each NumPy generator that it carries along has a new stream."""
-
-    class Pickler(cloudpickle.Pickler):
-        def reducer_override(self, value: Any) -> Any:
-            if isinstance(value, np.random.Generator):
-                return np.random.default_rng, (seeds.spawn(1)[0],)
-            return super().reducer_override(value)
-
-    Pickler(file := io.BytesIO()).dump(function)
-    return pickle.loads(file.getvalue())
-
-
-def run(setup: Setup, seed: int) -> np.ndarray:
-    """A row of `COLUMNS` per episode, and one with no reward if the run diverged or finished no episode."""
-    with contextlib.nullcontext() if setup.suits_threads else _alone(seed):
+def run(setup: Setup, seed: int, stop: Stop, until: int | None = None) -> Outcome:
+    """Learn. With `until`, note the run's start, and go on from there no further than that timestep."""
+    with contextlib.nullcontext() if setup.suits_threads else alone(seed, setup.policy_functions().values()):
+        stop.check()
         model = setup.new_model(seed)
         is_chunked = isinstance(model, OnlineAlgorithm) and model.n_envs == 1
-        recorder = (_ChunkRecorder if is_chunked else _Recorder)(setup)
+        recorder = (_ChunkRecorder if is_chunked else _Recorder)(setup, stop, until)
         if setup.n_episodes is not None:
             recorder.drive_schedules(model)
         has_diverged = False
         try:
             model.learn(setup.total_timesteps or NEVER, recorder)
+        except _FarEnough:
+            pass
         except ValueError as error:
             # The second is how torch reports a stock policy's NaN.
             has_diverged = isinstance(error, DivergenceError) or "to satisfy the constraint" in str(error)
@@ -119,28 +122,13 @@ def run(setup: Setup, seed: int) -> np.ndarray:
             model.env.close()
         if not isinstance(model, OnlineAlgorithm):
             has_diverged |= not all(parameter.isfinite().all() for parameter in model.policy.parameters())
-        table = recorder.table(has_diverged)
+        outcome = Outcome(recorder.table(has_diverged), recorder.start(), model.num_timesteps)
         vars(model).clear()  # it is in a cycle, so its weights would stay until a full collection
-        return table
+        return outcome
 
 
-@contextlib.contextmanager
-def _alone(seed: int) -> Iterator[None]:
-    """One run at a time in this process, with the global generators to itself.
-
-    It gets one core, since sums round differently with more threads.
-    """
-    with _global_state, threadpoolctl.threadpool_limits(1):
-        n_threads, python_state, numpy_state = th.get_num_threads(), random.getstate(), np.random.get_state()
-        th.set_num_threads(1)
-        random.seed(seed)
-        np.random.seed(seed % 2**32)
-        try:
-            yield
-        finally:
-            th.set_num_threads(n_threads)
-            random.setstate(python_state)
-            np.random.set_state(numpy_state)
+class _FarEnough(Exception):
+    """Ends a replay, without the last solve and the warnings with which `learn` would end."""
 
 
 class _Recorder(BaseCallback):
@@ -148,11 +136,15 @@ class _Recorder(BaseCallback):
 
     model: Any
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: Setup, stop: Stop, until: int | None) -> None:
         super().__init__()
         self._setup, self._limit = setup, setup.n_episodes or NEVER
         self._episodes: Any = []
         self._errors: dict[int, float] = {}
+        self._stop, self._until = stop, NEVER if until is None else until
+        self._start: list[str] | None = [] if until is None else None
+        self._start_steps = min(max(int(_START_SHARE * (setup.total_timesteps or NEVER)), _LEAST_START), _MOST_START)
+        self._start_episodes = math.ceil(_START_SHARE * self._limit)
 
     def drive_schedules(self, model: Any) -> None:
         """Make the model's progress a matter of episodes."""
@@ -167,7 +159,31 @@ class _Recorder(BaseCallback):
             if "episode" in info and len(self._episodes) < self._limit:
                 self._episodes.append({**info["episode"], "timestep": self.num_timesteps})
                 self._measure()
-        return len(self._episodes) < self._limit
+        return self._goes_on()
+
+    def _goes_on(self) -> bool:
+        self._stop.check()
+        n, timestep = len(self._episodes), self.model.num_timesteps
+        if self._start is None and (timestep >= self._start_steps or n >= self._start_episodes):
+            self._start = self._state()
+        if self._start is not None and timestep >= self._until:
+            raise _FarEnough
+        return n < self._limit
+
+    def start(self) -> list[str]:
+        """A run that has ended within its start has its table for a record."""
+        return self._start or []
+
+    def _state(self) -> list[str]:
+        """What the table does not show: the episode under way, and what has been learnt."""
+        env, weights = self.model.env, 0
+        for parameter in self.model.policy.parameters():
+            weights = zlib.crc32(np.ascontiguousarray(parameter.detach().cpu().numpy()).data, weights)
+        so_far: Any = env.simulator.running if isinstance(env, CompiledVecEnv) else None
+        if isinstance(env, DummyVecEnv) and (monitor := unwrap_wrapper(env.envs[0], Monitor)):
+            so_far = sum(monitor.rewards)  # type: ignore[attr-defined]
+        parts = self.model.num_timesteps, *map(self.locals.get, ("new_obs", "rewards")), so_far, weights
+        return [digest(part)[:16] for part in parts]
 
     def _measure(self) -> None:
         n, reference = len(self._episodes), self._setup.reference
@@ -196,17 +212,21 @@ class _ChunkRecorder(_Recorder):
         self._episodes = self.model.ep_info_buffer = collections.deque()
         self.model._stats_window_size = EPISODES_PER_CALL
 
+    def steps_until_due(self) -> int:
+        return (self._start_steps if self._start is None else self._until) - self.model.num_timesteps
+
     def episodes_until_due(self) -> int:
         n, every = len(self._episodes), self._setup.eval_every
-        return min(self._limit - n, NEVER if self._setup.reference is None else every - n % every)
+        last = self._start_episodes if self._start is None else self._limit
+        return min(last - n, NEVER if self._setup.reference is None else every - n % every)
 
     def _on_step(self) -> bool:
         self._measure()
-        return len(self._episodes) < self._limit
+        return self._goes_on()
 
     def _timesteps(self, lengths: np.ndarray) -> Any:
         return lengths.cumsum()
 
 
-STEPS_UNTIL_DUE[_ChunkRecorder] = lambda _: NEVER
+STEPS_UNTIL_DUE[_ChunkRecorder] = _ChunkRecorder.steps_until_due
 EPISODES_UNTIL_DUE[_ChunkRecorder] = _ChunkRecorder.episodes_until_due

@@ -1,27 +1,24 @@
 """Running a study through joblib, keeping its finished runs, and gathering them in a frame."""
 
-import importlib.metadata
+import contextlib
 import numbers
 import os
 from collections.abc import Iterable
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import joblib
 import numpy as np
 
+from sb3_fa.algorithms.pacing import NEVER
 from sb3_fa.analysis import ReferenceValues
-from sb3_fa.files import atomic_write
 from sb3_fa.studies.identity import digest
+from sb3_fa.studies.inputs import Files, watching
+from sb3_fa.studies.kept import Folder
 from sb3_fa.studies.planning import grid_points, seed_list, setup_at
-from sb3_fa.studies.runs import COLUMNS, Setup, run
+from sb3_fa.studies.runs import COLUMNS, Outcome, Setup, run
+from sb3_fa.studies.workers import Stop, Workers
 
 if TYPE_CHECKING:
     import pandas as pd
-
-RUN_FORMAT = 1
-# Threads start at once, but share Python's lock for each run's set-up. Processes take seconds to import torch.
-_MOST_THREADS = 4
 
 
 def run_many(
@@ -54,7 +51,8 @@ def run_many(
     :param grid: a list of values for each parameter, or a list of such grids. A name such as `policy_kwargs.order`
         reaches into a dict. `algo`, `policy` and `env` may vary too.
     :param n_jobs: as in joblib, whose `parallel_config` chooses another back end.
-    :param out: a folder that keeps finished runs. A run is taken from it only if all its settings are the same.
+    :param out: a folder that keeps finished runs. A run is taken from it if its settings, code and input files are
+        the same, and a replay of its start agrees.
     :param env_kwargs: for `gym.make`, such as `{"max_episode_steps": -1}`, or for the function.
     :param reference: what `value_error` is measured against, if not the task's exact values.
     :param eval_every: episodes between measurements of it.
@@ -64,36 +62,39 @@ def run_many(
     shared = {"algo": algo, "policy": policy, "env": env, "env_kwargs": env_kwargs, "reference": reference, **kwargs}
     shared.update(total_timesteps=total_timesteps, n_episodes=n_episodes, eval_every=eval_every)
     points, seeds, references = grid_points(grid), seed_list(seeds), {}  # type: ignore[var-annotated]
-    setups = [setup_at(point, shared, references) for point in points]
+    with contextlib.ExitStack() as stack:
+        files = {} if out is None else stack.enter_context(watching())
+        setups = [setup_at(point, shared, references) for point in points]
     # A point's seeds depend on its own values alone, so that widening a grid leaves the old runs as they were.
     jobs = [
         (setup, int(digest([name, seed])[:15], 16) if point else seed)
         for setup, point, name in zip(setups, points, map(digest, points), strict=True)
         for seed in seeds
     ]
-    paths: list[Path] = []
-    if out is not None:
-        Path(out).mkdir(parents=True, exist_ok=True)
-        names = {id(setup): digest([importlib.metadata.version("sb3_fa"), setup])[:32] for setup in setups}
-        paths = [Path(out, f"v{RUN_FORMAT}-{names[id(setup)]}-{seed}.npy") for setup, seed in jobs]
-    tables = {number: np.load(path) for number, path in enumerate(paths) if path.exists()}
+    workers = Workers(n_jobs, all(setup.suits_threads for setup in setups))
+    folder = None if out is None else Folder(out, jobs, files)
+    tables = folder.fresh_tables(workers) if folder else {}
 
-    waiting = [joblib.delayed(_numbered)(number, *job) for number, job in enumerate(jobs) if number not in tables]
-    suits_threads = all(setup.suits_threads for setup in setups) and joblib.effective_n_jobs(n_jobs) <= _MOST_THREADS
-    parallel = joblib.Parallel(n_jobs, return_as="generator_unordered", prefer="threads" if suits_threads else None)
+    def take(number: int, result: tuple[Outcome, Files]) -> None:
+        outcome, files = result
+        if folder:
+            folder.keep(number, outcome.table, outcome.start, files)
+        tables[number] = outcome.table
+        bar.update()
+
+    waiting = {n: (*job, folder and folder.named(n)) for n, job in enumerate(jobs) if n not in tables}
     with tqdm(total=len(jobs), initial=len(tables), unit="run", disable=not progress_bar) as bar:
-        for number, table in parallel(waiting):
-            if paths:
-                with atomic_write(paths[number]) as file:
-                    np.save(file, table)
-            tables[number] = table
-            bar.update()
+        workers.map(_work, waiting, take)
     has_errors = any(setup.reference is not None for setup in setups)
     return _frame(points, seeds, [tables[number] for number in range(len(jobs))], has_errors)
 
 
-def _numbered(number: int, setup: Setup, seed: int) -> tuple[int, np.ndarray]:
-    return number, run(setup, seed)
+def _work(setup: Setup, seed: int, named: set[str] | None, stop: Stop) -> tuple[Outcome, Files]:
+    """One run. If it is to be kept, it comes with the files that it names, and notes what a check of it needs."""
+    if named is None:
+        return run(setup, seed, stop), {}
+    with watching(named) as files:
+        return run(setup, seed, stop, NEVER), files
 
 
 def _frame(points: list[dict[str, Any]], seeds: list[int], tables: list[np.ndarray], has_errors: bool) -> Any:
