@@ -1,14 +1,19 @@
-"""The shipped configs, and what their entries mean outside the Zoo too."""
+"""Reading configs, the shipped ones, and what their entries mean outside the Zoo too."""
 
+import os
 import pkgutil
 import re
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from sb3_fa.errors import check_names
 
 CONFIG_FOLDER = Path(__file__).parent / "zoo_configs"
 NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
+#: Arguments whose value is a name or a path, even if it is all digits.
+_TEXT_KEYS = {"behavior_policy", "env", "out", "target_policy", "tensorboard_log"}
 #: Each wrapper that the native Atari env can stand in for, and whether it crops.
 _ATARI_WRAPPERS = {
     "stable_baselines3.common.atari_wrappers.AtariWrapper": False,
@@ -23,30 +28,88 @@ def preset_file(name: str, family: str = "*") -> Path:
     return presets[name]
 
 
-def with_numbers(value: Any) -> Any:
-    """A copy in which text such as `1e-3`, which YAML does not read as a number, is one. Whole ones are ints."""
-    if isinstance(value, dict):
-        return {key: with_numbers(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [with_numbers(item) for item in value]
-    if isinstance(value, str) and re.fullmatch(NUMBER, value):
-        return int(float(value)) if float(value).is_integer() else float(value)
-    return value
+class _Loader(yaml.SafeLoader):
+    """Reads a bare `1e-3` as a number, and refuses what YAML 1.1 would change in silence."""
+
+    def construct_document(self, node: Any) -> Any:
+        # Before anything is merged, after which a key may rightly occur twice.
+        nodes = [node]
+        for each in nodes:
+            if isinstance(each, yaml.MappingNode):
+                keys = [key for key, _ in each.value if isinstance(key, yaml.ScalarNode) and key.value != "<<"]
+                for number, key in enumerate(keys):
+                    if key.value in (earlier.value for earlier in keys[:number]):
+                        raise _fault(key, f"it gives `{key.value}` twice")
+                nodes += [value for _, value in each.value if value not in nodes]
+            elif isinstance(each, yaml.SequenceNode):
+                nodes += [item for item in each.value if not isinstance(item, yaml.ScalarNode) and item not in nodes]
+        return super().construct_document(node)
+
+    def construct_number(self, node: Any) -> Any:
+        if re.fullmatch(r"[-+]?0[\d_]+|.*:.*", node.value):
+            raise _fault(node, f"{node.value} could be text or a number. Quote it, or write a plain number")
+        if node.tag == "!number":
+            return _number(node.value)
+        return yaml.SafeLoader.yaml_constructors[node.tag](self, node)
+
+
+_Loader.add_implicit_resolver("!number", re.compile(f"{NUMBER}$"), list("+-.0123456789"))
+for _tag in ("!number", "tag:yaml.org,2002:int", "tag:yaml.org,2002:float"):
+    _Loader.add_constructor(_tag, _Loader.construct_number)
+
+
+def _fault(node: Any, problem: str) -> ValueError:
+    return ValueError(f"{node.start_mark.name}, line {node.start_mark.line + 1}: {problem}.")
+
+
+def read_yaml(path: str | os.PathLike) -> Any:
+    """A file's data, or a `ValueError` of one line."""
+    with open(path, "rb") as file:
+        try:
+            return yaml.load(file, _Loader)
+        except yaml.YAMLError as error:
+            raise ValueError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
+
+
+def _number(text: str) -> float:
+    return int(float(text)) if float(text).is_integer() else float(text)
+
+
+def with_numbers(arguments: dict[str, Any]) -> dict[str, Any]:
+    """A copy in which an argument in quotes, such as "0.9", is a number. Text further in stays text."""
+    return {
+        key: _number(value)
+        if isinstance(value, str) and key not in _TEXT_KEYS and re.fullmatch(NUMBER, value)
+        else value
+        for key, value in arguments.items()
+    }
 
 
 def with_classes(policy_kwargs: dict[str, Any]) -> dict[str, Any]:
     """A copy in which the dotted name under a key that ends in `_class` or `_fn` is what it names."""
     return {
-        key: pkgutil.resolve_name(value) if key.endswith(("_class", "_fn")) and isinstance(value, str) else value
+        key: _named(key, value) if key.endswith(("_class", "_fn")) and isinstance(value, str) else value
         for key, value in policy_kwargs.items()
     }
 
 
+def _named(key: str, name: str) -> Any:
+    try:
+        return pkgutil.resolve_name(name)
+    except (AttributeError, ImportError, ValueError) as error:
+        raise ValueError(
+            f"`{key}` must be a dotted name, such as torch.nn.Tanh, but {name} is none: {error}"
+        ) from error
+
+
 def atari_wrapper_settings(config: dict[str, Any]) -> dict[str, Any] | None:
-    """The arguments of a config's Atari wrapper, with `crop`. None if it has other wrappers, or none."""
-    listed = config.get("env_wrapper") or []
-    wrappers = listed if isinstance(listed, list) else [listed]
-    if len(wrappers) != 1 or not isinstance(wrappers[0], str | dict):
-        return None
-    name, kwargs = next(iter(wrappers[0].items())) if isinstance(wrappers[0], dict) else (wrappers[0], {})
-    return {**kwargs, "crop": _ATARI_WRAPPERS[name]} if name in _ATARI_WRAPPERS else None
+    """The arguments of the Atari wrapper among a config's wrappers, with `crop`. None if it has none."""
+    for wrapper in listed(config.get("env_wrapper") or []):
+        name, kwargs = next(iter(wrapper.items())) if isinstance(wrapper, dict) else (wrapper, None)
+        if name in _ATARI_WRAPPERS:
+            return {**(kwargs or {}), "crop": _ATARI_WRAPPERS[name]}
+    return None
+
+
+def listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]

@@ -47,7 +47,7 @@ def parameter_study(frame: Any, x: str, y: str = "reward", *, level: float = 0.9
     check_names("parameter", [x], parameters)
     ax = axes(ax)
     if frame[x].dtype.kind not in "iuf" or frame[x].isna().any():
-        frame = frame.assign(**{x: [str(value) if value == value else "None" for value in frame[x]]})
+        frame = frame.assign(**{x: [_literal(str(value)) if value == value else "None" for value in frame[x]]})
     for label, curve in _groups(frame, [name for name in parameters if name != x]):
         runs = curve.groupby([x, "seed"], dropna=False).agg(mean=(y, "mean"), diverged=("diverged", "any"))
         points = dict(list(runs["mean"].mask(runs["diverged"]).groupby(level=0, dropna=False)))
@@ -71,7 +71,12 @@ def _groups(frame: Any, names: list[str]) -> Iterator[tuple[str, Any]]:
         label = ", ".join(
             f"{name} = {value:g}" if isinstance(value, float) else f"{name} = {value}" for name, value in pairs
         )
-        yield label.replace("$", r"\$") or "default", group
+        yield _literal(label) or "default", group
+
+
+def _literal(text: str) -> str:
+    """Matplotlib reads what is between two dollar signs as a formula."""
+    return text.replace("$", r"\$")
 
 
 def _note(n_diverged: int, n_runs: int) -> str:

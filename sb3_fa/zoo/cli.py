@@ -2,8 +2,11 @@
 
 import argparse
 import importlib
+import os
 import runpy
 import sys
+import sysconfig
+import traceback
 import warnings
 from typing import NamedTuple
 
@@ -21,6 +24,7 @@ class Script(NamedTuple):
     needs: tuple[str, ...] = ()
 
 
+_LIBRARIES = (os.path.dirname(os.path.dirname(__file__)), sysconfig.get_path("stdlib"))
 _PLOTTING = ("pandas", "seaborn", "scipy")
 SCRIPTS = {
     "train": Script("rl_zoo3.train", "train an agent, or tune it with -optimize; --preset NAME picks a named config"),
@@ -47,19 +51,47 @@ def main(argv: list[str] | None = None) -> None:
     for name, script in (SCRIPTS | TOOLS).items():
         commands.add_parser(name, help=script.summary)
     name = parser.parse_args(argv[:1]).command
-    if name in TOOLS:
-        return _run_tool(name, argv[1:])
-    script = SCRIPTS[name]
     try:
-        require_extra("zoo", *script.needs)
-        words = _with_preset(argv[1:]) if name == "train" else argv[1:]
-        register()
-    except (ModuleNotFoundError, ValueError) as error:
-        parser.exit(1, f"sb3-fa: {error}\n")
+        _run_tool(name, argv[1:]) if name in TOOLS else _run_script(name, argv[1:])
+    except Exception as error:
+        if not _is_bad_input(error):
+            raise
+        parser.exit(1, f"sb3-fa {name}: {' '.join(str(error).split())}\n")
+
+
+def _is_bad_input(error: Exception) -> bool:
+    """Whether its message says it all. A fault in code, such as a user's env, needs its traceback."""
+    files = [frame.filename for frame in traceback.extract_tb(error.__traceback__)]
+    if isinstance(error, TypeError):  # as an env, a wrapper or a stock algorithm meets a misspelt key
+        return "unexpected keyword argument" in str(error)
+    if isinstance(error, NameError | SyntaxError):  # the Zoo evaluates the values of its flags
+        return "<string>" in (files[-1], getattr(error, "filename", None))
+    is_expected = isinstance(error, ModuleNotFoundError | OSError | ValueError | gym.error.Error)
+    sources = [file for file in files if os.path.isfile(file)]
+    return is_expected and all(file.startswith(_LIBRARIES) or "-packages" in file for file in sources)
+
+
+def _run_script(name: str, words: list[str]) -> None:
+    require_extra("zoo", *SCRIPTS[name].needs)
+    _check_pairs(words)
+    words = _with_preset(words) if name == "train" else words
+    register()
     sys.argv = [f"sb3-fa {name}", *words]
     # The Zoo's plots package imports its own scripts, which is harmless.
     warnings.filterwarnings("ignore", "'rl_zoo3.* found in sys.modules", RuntimeWarning)
-    runpy.run_module(script.module, run_name="__main__")
+    runpy.run_module(SCRIPTS[name].module, run_name="__main__")
+
+
+def _check_pairs(words: list[str]) -> None:
+    """Of a key that is given twice, or a flag that is, the Zoo would keep the last."""
+    parser = argparse.ArgumentParser("sb3-fa", add_help=False, allow_abbrev=False)
+    for names in (["--hyperparams", "-params"], ["--env-kwargs"], ["--eval-env-kwargs"]):
+        parser.add_argument(*names, nargs="*", action="append", default=[])
+    for name, uses in vars(parser.parse_known_args(words)[0]).items():
+        if len(uses) > 1:
+            raise ValueError(f"--{name.replace('_', '-')} is given twice. List all its keys after one.")
+        for pairs in uses:
+            flags.without_repeats([pair.partition(":")[::2] for pair in pairs])
 
 
 def _with_preset(words: list[str]) -> list[str]:
@@ -79,7 +111,4 @@ def _run_tool(name: str, argv: list[str]) -> None:
     parser = argparse.ArgumentParser(f"sb3-fa {name}", description=add_arguments.__doc__)
     add_arguments(parser)
     arguments = parser.parse_args(argv)
-    try:
-        importlib.import_module(TOOLS[name].module).run(arguments)
-    except (ModuleNotFoundError, OSError, ValueError, gym.error.Error) as error:
-        parser.exit(1, f"{parser.prog}: {error}\n")
+    importlib.import_module(TOOLS[name].module).run(arguments)

@@ -1,7 +1,9 @@
 """The `evaluate` command."""
 
 import argparse
+import contextlib
 import itertools
+import json
 from typing import Any
 
 import gymnasium as gym
@@ -11,6 +13,7 @@ from sb3_fa.algorithms import LSTD, LSTDQ, collect, load_agent
 from sb3_fa.analysis import start_value_interval, uncovered_share
 from sb3_fa.data import Transitions, as_transitions
 from sb3_fa.features.layout import Layout
+from sb3_fa.zoo.flags import without_repeats
 
 _MOST_JOINT_DIMENSIONS, _MOST_PAIRED_DIMENSIONS, _MOST_DIMENSIONS = 2, 8, 512
 
@@ -18,6 +21,7 @@ _MOST_JOINT_DIMENSIONS, _MOST_PAIRED_DIMENSIONS, _MOST_DIMENSIONS = 2, 8, 512
 def run(args: argparse.Namespace) -> None:
     if not (args.data or (args.model and args.env)):
         raise ValueError("Give --model with --env, or give --data.")
+    given = _mapping(args.policy_kwargs or "{}")
     agent = load_agent(args.model, args.vec_normalize) if args.model else None
     gamma = next(g for g in (args.gamma, agent and agent.gamma, 0.99) if g is not None)
     if args.data:
@@ -31,9 +35,7 @@ def run(args: argparse.Namespace) -> None:
     data.observation_space, data.action_space = spaces.observation_space, spaces.action_space
 
     policy, policy_kwargs = (args.policy, {}) if args.policy else _default_features(spaces.observation_space)
-    if not isinstance(args.policy_kwargs, dict | None):
-        raise ValueError(f'--policy-kwargs takes a mapping, such as {{"n_tilings": 16}}, not {args.policy_kwargs!r}.')
-    policy_kwargs.update(args.policy_kwargs or {})
+    policy_kwargs.update(given)
     settings = {"gamma": gamma, "ridge": args.ridge, "policy_kwargs": policy_kwargs}
     model: Any
     if agent and args.data:
@@ -48,6 +50,13 @@ def run(args: argparse.Namespace) -> None:
     if isinstance(model, LSTDQ):
         print(f"Share of its actions that the data never cover: {uncovered_share(model, data):.2%}")
     print("The interval covers sampling error, not the bias of the features.")
+
+
+def _mapping(text: str) -> dict[str, Any]:
+    with contextlib.suppress(json.JSONDecodeError):
+        if isinstance(given := json.loads(text, object_pairs_hook=without_repeats), dict):
+            return given
+    raise ValueError(f'--policy-kwargs takes a mapping in JSON, such as {{"n_tilings": 16}}, not {text}.')
 
 
 def _default_features(space: gym.Space) -> tuple[str, dict[str, Any]]:

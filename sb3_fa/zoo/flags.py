@@ -1,8 +1,15 @@
 """The descriptions and flags of our own commands. They import nothing heavy, so that `--help` is quick."""
 
 import argparse
-import json
 from pathlib import Path
+from typing import Any
+
+
+def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    keys = [key for key, _ in pairs]
+    for key in (key for key in keys if keys.count(key) > 1):
+        raise ValueError(f"`{key}` is given twice.")
+    return dict(pairs)
 
 
 def evaluate(parser: argparse.ArgumentParser) -> None:
@@ -20,7 +27,7 @@ def evaluate(parser: argparse.ArgumentParser) -> None:
     add("--stochastic", action="store_true", help="the model draws its actions, in place of acting greedily")
     add("--vec-normalize", type=Path, help="the model's saved VecNormalize (default: the Zoo's, beside the model)")
     add("--policy", help="the features (default: a table for discrete observations, or else tiles)")
-    add("--policy-kwargs", type=json.loads, help='their settings as JSON, such as {"n_tilings": 16}')
+    add("--policy-kwargs", help='their settings as JSON, such as {"n_tilings": 16}')
     add("--trace-decay", type=float, default=0.9, help="λ of LSTD (default: %(default)s)")
     add("--ridge", type=float, default=0.0, help="added to the diagonal of A (default: %(default)s)")
     add("--level", type=float, default=0.95, help="the interval's coverage (default: %(default)s)")

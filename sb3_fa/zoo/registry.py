@@ -1,8 +1,9 @@
 """Adds our algorithms to rl_zoo3. It has no plugin hook, so its tables and its manager are extended in place."""
 
+import contextlib
 import functools
+import operator
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -13,12 +14,11 @@ from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER, HYPERPARAMS_SAMPLER
 from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
-from sb3_fa.algorithms import ALGORITHMS, DQN, load_agent
+from sb3_fa.algorithms import ALGORITHMS, DQN
 from sb3_fa.algorithms.pacing import STEPS_UNTIL_DUE
-from sb3_fa.configs import CONFIG_FOLDER, atari_wrapper_settings, with_classes, with_numbers
+from sb3_fa.envs.monitor import keep_returns_exact
 from sb3_fa.envs.vec_env import CompiledVecEnv, has_step_limit, is_compilable
-from sb3_fa.zoo import atari, predictors, search
-from sb3_fa.zoo.config import check_config
+from sb3_fa.zoo import atari, predictors, reading, search
 
 #: Where a task has no step limit, a greedy policy may never finish an evaluation episode.
 EVALUATION_STEP_LIMIT = 10_000
@@ -28,65 +28,49 @@ EVALUATION_STEP_LIMIT = 10_000
 def install() -> None:
     ALGOS.update(ALGORITHMS)
     for name in ALGORITHMS:
-        is_deep = issubclass(ALGORITHMS[name], DQN)
-        HYPERPARAMS_SAMPLER[name] = HYPERPARAMS_SAMPLER["dqn"] if is_deep else functools.partial(_sample, name)
-        HYPERPARAMS_CONVERTER[name] = HYPERPARAMS_CONVERTER["dqn"] if is_deep else search.convert
+        HYPERPARAMS_SAMPLER[name] = functools.partial(_sample, name)
+        HYPERPARAMS_CONVERTER[name] = search.convert_deep if issubclass(ALGORITHMS[name], DQN) else search.convert
     STEPS_UNTIL_DUE[TrialEvalCallback] = STEPS_UNTIL_DUE[EvalCallback]
-    _extend("read_hyperparameters", _read_hyperparameters)
+    _extend("read_hyperparameters", reading.read_ours, others=reading.read_stock)
+    _extend("setup_experiment", _setup_experiment)
+    _extend("_load_pretrained_agent", _load_pretrained_agent)
     exp_manager.TrialEvalCallback = predictors.trial_callback
     _extend("create_callbacks", _create_callbacks)
     _extend("create_envs", _create_envs)
     _extend("objective", _objective)
 
 
-def _extend(method_name: str, ours: Callable[..., Any]) -> None:
-    """Send the manager's method through `ours` for our algorithms, and leave it as it is for the others."""
+def _extend(method_name: str, ours: Callable[..., Any], others: Callable[..., Any] = operator.call) -> None:
+    """Send the manager's method through `ours` for our algorithms, and by default leave it as it is for the others."""
     stock = getattr(ExperimentManager, method_name)
 
     @functools.wraps(stock)
     def method(manager: Any, *args: Any, **kwargs: Any) -> Any:
-        call = functools.partial(ours, stock) if manager.algo in ALGORITHMS else stock
-        return call(manager, *args, **kwargs)
+        return (ours if manager.algo in ALGORITHMS else others)(stock, manager, *args, **kwargs)
 
     setattr(ExperimentManager, method_name, method)
 
 
-def _read_hyperparameters(stock: Any, manager: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-    path = Path(manager.config)
-    # With no --conf-file, the manager looks among the Zoo's own files.
-    if path.parts[-2:] == ("hyperparams", f"{manager.algo}.yml") and path.is_absolute() and not path.exists():
-        manager.config = str(CONFIG_FOLDER / path.name)
-    if path.parent.parent == CONFIG_FOLDER / "presets":
-        is_deep = path.parent.name == "dqn"
-        if not manager._is_atari or is_deep != issubclass(ALGORITHMS[manager.algo], DQN):
-            raise ValueError(
-                f"--preset {path.stem} is for an Atari game, with --algo {'fa_dqn' if is_deep else 'sarsa'}."
-            )
-    try:
-        config, saved = stock(manager)
-    except AttributeError as error:
-        if error.name != "keys":
-            raise
-        raise ValueError(f"{manager.config} must map env ids to settings, but it or an entry is empty.") from error
-    config = with_numbers(config)
-    check_config(config, ALGORITHMS[manager.algo], has_n_timesteps=manager.n_timesteps > 0)
-    manager.sb3_fa_atari = atari_wrapper_settings(config) if manager._is_atari else None
-    if manager.sb3_fa_atari is not None and manager.sb3_fa_atari.get("frame_skip", 4) > 1:
-        # An ALE/…-v5 id skips frames by itself, which the wrapper would multiply.
-        config["env_kwargs"] = {"frameskip": 1, **config.get("env_kwargs", {}), **manager.env_kwargs}
-        manager.eval_env_kwargs = manager.eval_env_kwargs and {"frameskip": 1, **manager.eval_env_kwargs}
-        if getattr(manager.args, "env_kwargs", None):
-            manager.args.env_kwargs = config["env_kwargs"]  # which `enjoy` prefers to the config's
-    # Without this, evaluation would miss a config's step limit, and a greedy policy could loop for ever.
-    manager.eval_env_kwargs = manager.eval_env_kwargs or config.get("env_kwargs", {})
-    saved.update(with_numbers(config))
-    config.setdefault("n_timesteps", manager.n_timesteps)
-    for name in ("target_policy", "behavior_policy"):
-        if isinstance(config.get(name), str):
-            config[name] = load_agent(config[name])
-    if isinstance(config.get("policy_kwargs"), dict):
-        config["policy_kwargs"] = with_classes(config["policy_kwargs"])
-    return config, saved
+def _setup_experiment(stock: Any, manager: Any) -> Any:
+    result = stock(manager)
+    if result is None:
+        # Tuning would meet a bad setting only inside its first trial.
+        with contextlib.closing(manager.create_envs(manager.n_envs, no_log=True)) as env:
+            ALGORITHMS[manager.algo](env=env, device=manager.device, **manager._hyperparams)
+    return result
+
+
+def _load_pretrained_agent(stock: Any, manager: Any, *args: Any) -> Any:
+    """The Zoo counts a continued run from 0, which would start its exploration all over again."""
+    model = stock(manager, *args)
+    if not (model.num_timesteps and hasattr(model, "exploration_initial_eps")):
+        return model
+    if "exploration_initial_eps" not in (manager.custom_hyperparams or {}):
+        model.exploration_initial_eps = model.exploration_rate
+    if isinstance(model, DQN):
+        model.exploration_schedule.start = model.exploration_rate = model.exploration_initial_eps  # type: ignore[attr-defined]
+        model._starts_at_random = model.num_timesteps < model.learning_starts
+    return model
 
 
 def _create_callbacks(stock: Any, manager: Any) -> None:
@@ -122,7 +106,10 @@ def _create_envs(stock: Any, manager: Any, n_envs: int, eval_env: bool = False, 
             env.seed(manager.seed)
             return manager._maybe_normalize(env, eval_env)
         template.close()
-    return stock(manager, n_envs, eval_env=eval_env, no_log=no_log)
+    wrapped = stock(manager, n_envs, eval_env=eval_env, no_log=no_log)
+    keep_returns_exact(wrapped)
+    atari.note_wrappers(manager, wrapped, env_kwargs)
+    return wrapped
 
 
 def _objective(stock: Any, manager: Any, trial: Any) -> float:
@@ -132,5 +119,7 @@ def _objective(stock: Any, manager: Any, trial: Any) -> float:
     return stock(manager, trial)
 
 
-def _sample(algorithm: str, trial: Any, *_zoo_details: Any) -> dict[str, Any]:
-    return search.sample(algorithm, getattr(trial, "sb3_fa_config", {}), trial)
+def _sample(algorithm: str, trial: Any, *details: Any) -> dict[str, Any]:
+    config = getattr(trial, "sb3_fa_config", {})
+    is_deep = issubclass(ALGORITHMS[algorithm], DQN)
+    return search.sample_deep(config, trial, *details) if is_deep else search.sample(algorithm, config, trial)

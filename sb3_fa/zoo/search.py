@@ -3,10 +3,13 @@
 from typing import Any
 
 from rl_zoo3 import linear_schedule
+from rl_zoo3.hyperparams_opt import convert_offpolicy_params, sample_dqn_params
 
 _CONTROL = ("sarsa", "q_learning", "mc_control")
 _LEAST_SQUARES = ("lstd", "lspi")
 _TAKES_N_STEPS = ("sarsa", "td_prediction")
+# The Zoo's functions insist on a name for the layers.
+_ANY_LAYERS = "small"
 _TAKES_TRACES = ("sarsa", "q_learning", "td_prediction", "lstd")
 
 
@@ -20,11 +23,14 @@ def sample(algorithm: str, config: dict[str, Any], trial: Any) -> dict[str, Any]
     if algorithm in (*_CONTROL, "lspi"):
         trial.suggest_float("one_minus_gamma", 1e-4, 0.1, log=True)
     if algorithm in _CONTROL:
-        trial.suggest_float("exploration_initial_eps", 0.0, 1.0)
+        if config.get("exploration_steps") != 0:
+            trial.suggest_float("exploration_initial_eps", 0.0, 1.0)
         trial.suggest_float("exploration_final_eps", 0.0, 0.2)
-        trial.suggest_float("exploration_fraction", 0.0, 1.0)
+        if config.get("exploration_steps") is None:
+            trial.suggest_float("exploration_fraction", 0.0, 1.0)
     if not config.get("correction") and config.get("objective", "td") == "td":
-        n_steps = trial.suggest_categorical("n_steps", [1, 2, 4, 8, 16]) if algorithm in _TAKES_N_STEPS else 1
+        takes_n_steps = algorithm in _TAKES_N_STEPS and not config.get("trace")
+        n_steps = trial.suggest_categorical("n_steps", [1, 2, 4, 8, 16]) if takes_n_steps else 1
         n_steps = config.get("n_steps", 1) if algorithm == "lstd" else n_steps
         if algorithm in _TAKES_TRACES and n_steps == 1 and config.get("average_reward_rate") is None:
             trial.suggest_float("trace_decay", 0.0, 0.95)
@@ -32,6 +38,45 @@ def sample(algorithm: str, config: dict[str, Any], trial: Any) -> dict[str, Any]
     if "learning_rate" in sampled:
         sampled["learning_rate"] = linear_schedule(trial.params["initial_learning_rate"])
     return sampled
+
+
+def sample_deep(config: dict[str, Any], trial: Any, *details: Any) -> dict[str, Any]:
+    """The Zoo's space for DQN, less what the config settles. Only a plain MLP has its layers searched."""
+    policy_kwargs, settled = config.get("policy_kwargs") or {}, dict[str, Any]()
+    if config.get("policy") != "MlpPolicy" or policy_kwargs.keys() & {"net_arch", "features_extractor_class"}:
+        settled["net_arch"] = _ANY_LAYERS
+    if config.get("exploration_steps") is not None:
+        settled["exploration_fraction"] = 0.0
+    sample_dqn_params(_Narrowed(trial, settled), *details)
+    return with_trial({"policy_kwargs": policy_kwargs}, convert_deep(trial.params))
+
+
+class _Narrowed:
+    """A trial that neither draws nor records some of the parameters that it is asked for."""
+
+    def __init__(self, trial: Any, settled: dict[str, Any]) -> None:
+        self._trial, self._settled = trial, settled
+
+    def __getattr__(self, method: str) -> Any:
+        def call(name: str, *args: Any, **kwargs: Any) -> Any:
+            return self._settled[name] if name in self._settled else getattr(self._trial, method)(name, *args, **kwargs)
+
+        return call
+
+
+def convert_deep(params: dict[str, Any]) -> dict[str, Any]:
+    config = convert_offpolicy_params({"net_arch": _ANY_LAYERS, **params})
+    if "net_arch" not in params:
+        del config["policy_kwargs"]
+    return config
+
+
+def with_trial(config: dict[str, Any], tuned: dict[str, Any]) -> dict[str, Any]:
+    """A trial's `policy_kwargs` are added to the config's, where the Zoo would replace them."""
+    merged = {**config, **tuned}
+    if "policy_kwargs" in tuned:
+        merged["policy_kwargs"] = {**(config.get("policy_kwargs") or {}), **tuned["policy_kwargs"]}
+    return merged
 
 
 def convert(params: dict[str, Any]) -> dict[str, Any]:

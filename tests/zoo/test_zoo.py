@@ -8,11 +8,9 @@ import yaml
 from stable_baselines3.common.monitor import load_results
 
 import sb3_fa
-from sb3_fa.algorithms.online import OnlineAlgorithm
 from sb3_fa.analysis import true_values, value_error
 from sb3_fa.configs import CONFIG_FOLDER, preset_file
 from sb3_fa.envs import CompiledVecEnv
-from sb3_fa.zoo.cli import main
 from sb3_fa.zoo.registry import ALGORITHMS
 
 ENTRIES = [
@@ -21,31 +19,6 @@ ENTRIES = [
     for env_id in yaml.safe_load((CONFIG_FOLDER / f"{algorithm}.yml").read_text())
     if env_id in gym.registry
 ]
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch):
-    """Runs the command in an empty folder, and returns the models that learnt."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "argv", [])
-    models = []
-
-    def spying(learn):
-        def spy(model, *args, **kwargs):
-            if type(model) in ALGORITHMS.values():
-                models.append((model, model.env))
-            return learn(model, *args, **kwargs)
-
-        return spy
-
-    for cls in (OnlineAlgorithm, sb3_fa.DQN):
-        monkeypatch.setattr(cls, "learn", spying(cls.learn))
-
-    def run(command):
-        main(command.split())
-        return models
-
-    return run
 
 
 def with_config(run, text, flags=""):
@@ -128,9 +101,10 @@ def test_exponents_in_yaml_are_numbers(run):
         ("seed: 1", "--seed"),
     ],
 )
-def test_a_bad_config_names_its_fault(text, message, run):
-    with pytest.raises(ValueError, match=message):
+def test_a_bad_config_names_its_fault(text, message, run, capsys):
+    with pytest.raises(SystemExit):
         with_config(run, text)
+    assert message in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -224,10 +198,11 @@ def test_a_linear_agent_trains_and_plays_with_one_frame_skip(run, tmp_path, caps
     assert capsys.readouterr().out.count("Atari Episode Score") == 1
 
 
-def test_an_empty_config_file_says_so(run, tmp_path):
+def test_an_empty_config_file_says_so(run, tmp_path, capsys):
     (tmp_path / "empty.yml").touch()
-    with pytest.raises(ValueError, match="is empty"):
+    with pytest.raises(SystemExit):
         run("train --algo sarsa --env MountainCar-v0 --conf-file empty.yml")
+    assert "is empty" in capsys.readouterr().err
 
 
 def test_a_predictor_is_judged_on_a_task_that_it_never_finishes(run):
@@ -236,6 +211,7 @@ def test_a_predictor_is_judged_on_a_task_that_it_never_finishes(run):
 
 
 @pytest.mark.parametrize("flags", ["--algo fa_dqn --env MountainCar-v0", "--algo sarsa --env PongNoFrameskip-v4"])
-def test_a_preset_says_what_it_is_for(flags, run):
-    with pytest.raises(ValueError, match="for an Atari game, with --algo fa_dqn"):
+def test_a_preset_says_what_it_is_for(flags, run, capsys):
+    with pytest.raises(SystemExit):
         run(f"train {flags} --preset laptop")
+    assert "for an Atari game, with --algo fa_dqn" in capsys.readouterr().err

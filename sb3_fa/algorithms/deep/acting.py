@@ -32,6 +32,8 @@ class Acting(Networks):
     _interrupts: Interrupts
     _masks: MaskReader | None = None
     _has_own_predict = False
+    #: False for a trained model, which follows its own policy while its buffer fills again.
+    _starts_at_random = True
     _last_obs: Any
 
     @staticmethod
@@ -68,7 +70,7 @@ class Acting(Networks):
             self.q_net_target.load_state_dict(self.policy.state_dict())
 
     def _sample_action(self, learning_starts: int, action_noise: Any = None, n_envs: int = 1) -> tuple[Any, Any]:
-        is_random = self.num_timesteps < learning_starts or self._is_warming_up
+        is_random = (self._starts_at_random and self.num_timesteps < learning_starts) or self._is_warming_up
         if self._has_own_predict and not is_random:
             masks = {} if self._masks is None else {"action_masks": self._allowed[NOW]}
             actions = self.predict(self._last_obs, deterministic=False, **masks)[0]

@@ -274,7 +274,7 @@ class DQN(Memory, Acting):
 
     def _excluded_save_params(self) -> list[str]:
         ours = ["_rng", "_predicting_rng", "_interrupts", "_masks", "_cached_backend", "_is_ready_to_update"]
-        ours += ["_has_own_predict", "_is_linear", "_allowed", "_discrete_parts"]
+        ours += ["_has_own_predict", "_is_linear", "_allowed", "_discrete_parts", "_starts_at_random"]
         return [*super()._excluded_save_params(), *ours]
 
     def save(self, path: Any, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:

@@ -2,14 +2,12 @@
 
 from typing import Any
 
-import yaml
-
-from sb3_fa.configs import atari_wrapper_settings, preset_file, with_classes
+from sb3_fa.configs import atari_wrapper_settings, preset_file, read_yaml, with_classes
 from sb3_fa.envs.atari import make_atari_vec_env
 
 
 def preset_arguments(name: str, env: Any, n_envs: int | None, overrides: dict[str, Any]) -> dict[str, Any]:
-    config = yaml.safe_load(preset_file(name, "dqn").read_bytes())["atari"]
+    config = read_yaml(preset_file(name, "dqn"))["atari"]
     planned_envs = config.get("n_envs", 1)
     if isinstance(env, str):
         settings = {**(atari_wrapper_settings(config) or {}), "n_stack": config["frame_stack"]}
