@@ -157,7 +157,7 @@ class TraceRule(NamedTuple):
     #: (n_envs, n_outputs): those of each env's state straight after its last update, or NaN as an episode starts.
     next_values: np.ndarray
 
-    def update(self, values: Values, window: Window, env: int, outcome: Outcome) -> bool:
+    def update(self, values: Any, window: Window, env: int, outcome: Outcome) -> bool:
         place, goes_on = window.place(env, 0), outcome.ending == RUNNING
         x, output, ratio = window.codes[env, place], window.outputs[env, place], window.ratios[env, place]
         estimate = values.estimate(x, output)
