@@ -1,4 +1,4 @@
-"""The files in `python311`, and what the release that wrote them gave for each."""
+"""The compressed files, and what the releases that wrote them gave for each."""
 
 import json
 import lzma
@@ -8,7 +8,7 @@ FOLDER = Path(__file__).parent / "python311"
 EXPECTED = json.loads((FOLDER / "expected.json").read_text())
 
 
-def unpacked(name, folder):
-    """The path of a copy in `folder`, byte for byte as it was saved."""
-    (folder / name).write_bytes(lzma.decompress((FOLDER / f"{name}.xz").read_bytes()))
-    return folder / name
+def unpacked(name, destination, folder=FOLDER):
+    """The path of a copy in `destination`, byte for byte as it was saved."""
+    (destination / name).write_bytes(lzma.decompress((folder / f"{name}.xz").read_bytes()))
+    return destination / name
