@@ -1,5 +1,6 @@
 """What every algorithm shares: building its policy, its own randomness, values, saving and loading."""
 
+import ast
 import copy
 import os
 from collections.abc import Iterable
@@ -12,16 +13,19 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_fa.algorithms.checkpoint import append_state, open_checkpoint
+from sb3_fa.algorithms.checkpoint import Checkpoint, append_state, open_checkpoint
 from sb3_fa.algorithms.games import game_as_before, game_as_saved, game_for
 from sb3_fa.algorithms.options import check_keywords
 from sb3_fa.algorithms.schedules import constant_of
 from sb3_fa.algorithms.wrapping import as_vec_env, env_from_id, normalized_keys
 from sb3_fa.errors import argument_names, check_count, check_flag, check_names, check_number
 from sb3_fa.files import atomic_write
+from sb3_fa.pickles import BYTECODE, Missing
 from sb3_fa.policies import POLICY_ALIASES, ValuePolicy
+from sb3_fa.policies.base import masked
 from sb3_fa.policies.linear import FeaturePolicy
-from sb3_fa.policies.target import FixedPolicy, fixed_policy
+from sb3_fa.policies.normalizing import observation_normalizer
+from sb3_fa.policies.target import UNKNOWN, FixedPolicy, fixed_policy
 from sb3_fa.rng import rng_state
 
 _ANY_ACTIONS = (spaces.Discrete, spaces.Box, spaces.MultiDiscrete, spaces.MultiBinary)
@@ -56,6 +60,8 @@ class ValueAlgorithm(BaseAlgorithm):
     _policy_arguments: ClassVar[tuple[str, ...]] = ("target_policy",)
     policy: ValuePolicy
     _fixed_policies: dict[str, tuple[Any, FixedPolicy]]
+    #: The `VecNormalize` in the checkpoint that the model came from, until it learns on an env again.
+    _saved_normalizer: Any = None
 
     def __init__(
         self,
@@ -156,7 +162,7 @@ class ValueAlgorithm(BaseAlgorithm):
                     "Wrap the env as it was, or start a new model."
                 )
             self.policy.forget_bounds(keys)
-        self._normalized_keys, self._fixed_policies = keys, {}
+        self._normalized_keys, self._fixed_policies, self._saved_normalizer = keys, {}, None
 
     def _check_arguments(self) -> None:
         """Check and tidy the settings. This runs after loading and before learning too, since they can be changed."""
@@ -173,8 +179,8 @@ class ValueAlgorithm(BaseAlgorithm):
         source = getattr(self, name)
         if name not in self._fixed_policies or self._fixed_policies[name][0] is not source:
             deterministic = self.target_deterministic and name == "target_policy"
-            spaces_seen = self.policy.layout, self.action_space, bool(self._normalized_keys)
-            policy = fixed_policy(name, source, deterministic, *spaces_seen)
+            shown_by = (observation_normalizer(self) or UNKNOWN) if self._normalized_keys else None
+            policy = fixed_policy(name, source, deterministic, self.policy.layout, self.action_space, shown_by)
             self._fixed_policies[name] = source, policy
         return self._fixed_policies[name][1]
 
@@ -216,21 +222,29 @@ class ValueAlgorithm(BaseAlgorithm):
         actions = self._target.actions(rows, self.policy.rng, action_masks)
         return (actions if is_batch else actions[0]), state
 
-    def value(self, observation: Any) -> Any:
-        """v̂; or Σ π(a|s) q̂(s, a) under the target policy, and max q̂ without one. A float, or (batch,)."""
+    @property
+    def q_net(self) -> th.nn.Module:
+        """From a batch of observations as tensors to their values, with a column per action or one for the state."""
+        return self.policy.as_q_net()
+
+    def value(self, observation: Any, action_masks: Any = None) -> Any:
+        """v̂; or Σ π(a|s) q̂(s, a) under the target policy, and max q̂ without one. A float, or (batch,).
+
+        :param action_masks: True for each action that counts.
+        """
         rows, is_batch = self.policy.layout.flatten(observation)
         q = self.policy.evaluate(rows)
         if self.state_values or self._target is None:
-            values = q.max(axis=1)
+            values = masked(q, None if self.state_values else action_masks).max(axis=1)
         else:
-            values = (self._target.probabilities(rows) * q).sum(axis=1)
+            values = (self._target.probabilities(rows, action_masks) * q).sum(axis=1)
         return values if is_batch else values[0]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return ["policy"] if self.policy.is_linear else ["policy", "policy.optimizer"], []
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "lr_schedule", "_rng", "_fixed_policies"]
+        return [*super()._excluded_save_params(), "lr_schedule", "_rng", "_fixed_policies", "_saved_normalizer"]
 
     def _get_state(self) -> dict[str, np.ndarray]:
         """What learning needs, beyond the policy and the settings, to go on exactly."""
@@ -249,7 +263,7 @@ class ValueAlgorithm(BaseAlgorithm):
         bases = [base.__name__ for base in type(self).__mro__ if issubclass(base, ValueAlgorithm)]
         with atomic_write(path, default_suffix=".zip") as file:
             BaseAlgorithm.save(plain, file, exclude, include)
-            append_state(file, bases, self._get_state())
+            append_state(file, bases, self._get_state(), observation_normalizer(self))
 
     @classmethod
     def load(
@@ -270,12 +284,28 @@ class ValueAlgorithm(BaseAlgorithm):
         if "policy_kwargs" in kwargs:
             kwargs["policy_kwargs"] = _plain(kwargs["policy_kwargs"])
         algorithm = next(base.__name__ for base in cls.__mro__ if base.__module__.startswith(f"{__package__}."))
-        with open_checkpoint(path, algorithm) as (file, state):
-            env = game_as_saved(env, file)
-            model = super().load(file, env, device, custom_objects, print_system_info, force_reset, **kwargs)
-        model._set_state(state)
+        with open_checkpoint(path, algorithm, takes_stock=False) as checkpoint:
+            objects, env = checkpoint.objects_for_load(custom_objects, kwargs), game_as_saved(env, checkpoint)
+            if cls.acts_by_target and "target_policy" not in objects:
+                left_out = Missing(("target_policy",), "`save` was told to exclude it")
+                kwargs.setdefault("target_policy", (custom_objects or {}).get("target_policy", left_out))
+            kwargs["_saved_normalizer"] = checkpoint.normalizer()
+            model = super().load(checkpoint.file, env, device, objects, print_system_info, force_reset, **kwargs)
+            is_replaced = "target_policy" in {**(custom_objects or {}), **kwargs}
+            model._set_state(model._migrated(checkpoint, is_replaced))
         model.set_random_seed(kwargs.get("seed"))
         return model
+
+    def _migrated(self, checkpoint: Checkpoint, is_target_replaced: bool) -> dict[str, np.ndarray]:
+        """The saved state. Sums note their target's fingerprint, which holds for one Python and one format only."""
+        state = checkpoint.state
+        if "sums/settings" not in state:
+            return state
+        settings = ast.literal_eval(state["sums/settings"].item())
+        is_comparable = checkpoint.header.get("code") == BYTECODE and Missing.__name__ not in settings[-1]
+        if is_comparable or (is_target_replaced and not checkpoint.lacks("target_policy")):
+            return state
+        return {**state, "sums/settings": np.array(repr([*settings[:-1], self._target.fingerprint()]))}
 
 
 class ActionValues:

@@ -6,7 +6,7 @@ from typing import Any
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_fa.algorithms.checkpoint import decoded, read_attributes
+from sb3_fa.algorithms.checkpoint import Checkpoint
 from sb3_fa.envs.atari import is_atari, make_atari_vec_env, noted_preprocessing
 from sb3_fa.envs.atari_linear import make_atari_linear_env
 from sb3_fa.features.atari import DEFAULT_FEATURES
@@ -48,8 +48,8 @@ def game_as_before(env: Any, observation_space: Any, n_envs: int = 1) -> Any:
     return make_game(env, n_envs, **settings) if settings and isinstance(env, str) and is_atari(env) else env
 
 
-def game_as_saved(env: Any, checkpoint: Any) -> Any:
+def game_as_saved(env: Any, checkpoint: Checkpoint) -> Any:
     """`game_as_before`, for the model in an open checkpoint."""
     if not isinstance(env, str):
         return env
-    return game_as_before(env, *decoded(read_attributes(checkpoint), "observation_space", "n_envs"))
+    return game_as_before(env, *map(checkpoint.decoded, ("observation_space", "n_envs")))

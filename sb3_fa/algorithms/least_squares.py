@@ -116,9 +116,9 @@ class LeastSquares(DataAlgorithm):
             self._is_solved = True
             self._solve(is_strict=False)
 
-    def value(self, observation: Any) -> Any:
+    def value(self, observation: Any, action_masks: Any = None) -> Any:
         self._solve_if_needed()
-        return super().value(observation)
+        return super().value(observation, action_masks)
 
     def get_parameters(self) -> dict[str, dict]:
         self._solve_if_needed()

@@ -7,6 +7,7 @@ import numpy as np
 from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
+from sb3_fa.envs.compiled_env import CompiledEnv
 from sb3_fa.policies.base import write_masks
 from sb3_fa.step import FINAL, NOW
 
@@ -29,6 +30,24 @@ def report_final_masks(vec_env: VecEnv) -> None:
     base = vec_env.unwrapped
     if isinstance(base, DummyVecEnv) and base.has_attr("action_masks"):
         base.envs = [env if is_wrapped(env, ReportFinalMask) else ReportFinalMask(env) for env in base.envs]
+
+
+def masks_by_state(env: gym.Env, n_states: int) -> np.ndarray | None:
+    """The mask of each state of a textbook or toy-text env, if it has any. The env is left as it was."""
+    if not env.has_wrapper_attr("action_masks"):
+        return None
+    task = env.unwrapped
+    name = "state" if isinstance(task, CompiledEnv) else "s"
+    if name == "s" and not type(task).__module__.startswith("gymnasium.") and not hasattr(task, "s"):
+        raise ValueError(f"The masks of {task} cannot be read for each state, as it has no `s`. Use `rollout_values`.")
+    masks, before = [], getattr(task, name, None)
+    try:
+        for state in range(n_states):
+            setattr(task, name, np.array([state], np.float64) if name == "state" else state)
+            masks.append(np.array(env.get_wrapper_attr("action_masks")(), dtype=bool))
+    finally:
+        setattr(task, name, before)
+    return np.array(masks)
 
 
 class MaskReader:

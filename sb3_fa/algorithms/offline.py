@@ -14,7 +14,7 @@ from sb3_fa.data import Transitions, as_transitions
 from sb3_fa.data.steps import Steps, read_steps
 from sb3_fa.data.transitions import FIELDS
 from sb3_fa.policies.linear import FeaturePolicy
-from sb3_fa.policies.target import observation_normalizer
+from sb3_fa.policies.normalizing import observation_normalizer
 from sb3_fa.rules.actors import UNCOVERED, OffPolicyActor
 
 _MOST_ROWS_PER_BLOCK, _NUMBERS_PER_BLOCK = 2**18, 2**20
@@ -131,6 +131,8 @@ class PredictionAlgorithm(DataAlgorithm):
         return matches[0] & matches[1]
 
     def _ratios(self, steps: Steps, first: int) -> np.ndarray:
+        if self.env is not None and self.env.has_attr("action_masks"):
+            raise ValueError("Ratios depend on the env's action masks, which data do not hold. Use `learn`.")
         target = self._target.probabilities(steps.observations)
         behavior = self._fixed_policy("behavior_policy").probabilities(steps.observations)
         likelihoods = _of_actions_taken(behavior, steps)

@@ -124,9 +124,10 @@ class VecEnvStepper(Stepper):
     def __init__(self, model: Any, learner: Learner, step: Step, roles: Roles) -> None:
         super().__init__(model, learner, step)
         self._roles = roles
-        self._is_masked, self._masks = self.env.has_attr("action_masks"), MaskReader(self.env, learner.allowed)
+        self._is_masked = roles.chooser is None and self.env.has_attr("action_masks")
+        self._masks = MaskReader(self.env, learner.allowed)
         self._makes_inputs = learner.inputs is not step.observations
-        self._needs_python = self._is_masked or self._makes_inputs or bool(roles.supplied)
+        self._needs_python = self._is_masked or self._makes_inputs or bool(roles.supplied) or roles.counts_steps
         self._bind()
 
     def _bind(self) -> None:
@@ -178,6 +179,7 @@ class VecEnvStepper(Stepper):
     def _prepare(self, infos: list[dict[str, Any]]) -> None:
         """Fill in what only Python code can give: masks, a user's features, and a target policy's choices."""
         truncated = (self.step.endings == TRUNCATED).nonzero()[0]
+        self._roles.count_step(self.step.endings)
         try:
             if self._is_masked:
                 self._masks.read(truncated, infos)
@@ -195,4 +197,4 @@ class VecEnvStepper(Stepper):
             self.learner.inputs[moment, envs] = self.model.policy.make_inputs(rows)
         masks = self.learner.allowed[moment, envs] if self._is_masked else None
         for policy, probabilities in self._roles.supplied:
-            probabilities[moment, envs] = policy.probabilities(rows, masks)
+            probabilities[moment, envs] = policy.probabilities(rows, masks, self._roles.ages[moment, envs])

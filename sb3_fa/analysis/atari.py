@@ -14,7 +14,7 @@ from sb3_fa.algorithms.games import make_game
 from sb3_fa.envs.atari import SIDE, game_spec, noted_preprocessing
 from sb3_fa.errors import check_count, check_names, check_number
 from sb3_fa.policies import AtariLinearPolicy
-from sb3_fa.policies.target import observation_normalizer
+from sb3_fa.policies.normalizing import observation_normalizer
 
 #: The scores of random and of human play in Mnih et al. (2013).
 BASELINES = {

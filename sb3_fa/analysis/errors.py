@@ -7,6 +7,7 @@ import gymnasium as gym
 import numpy as np
 
 from sb3_fa.algorithms import collect
+from sb3_fa.algorithms.masks import masks_by_state
 from sb3_fa.data.steps import Steps, read_steps
 from sb3_fa.envs.tabular import TransitionTable
 from sb3_fa.errors import check_number
@@ -44,14 +45,17 @@ def true_values(
     :param behavior_policy: whose time in each state counts, if not the policy's own.
     :param deterministic: whether a model given as `policy` acts greedily.
     """
-    task = (gym.make(env) if isinstance(env, str) else env).unwrapped
+    env = gym.make(env) if isinstance(env, str) else env
+    task = env.unwrapped
     table = TransitionTable.of(task)
     if table is None:
         raise ValueError(f"{task} has no transition table. Use `rollout_values`.")
     states, layout = np.arange(len(table.start)), Layout(task.observation_space)
+    masks = masks_by_state(env, len(states))
 
     def probabilities(name: str, source: Any, is_greedy: bool) -> np.ndarray:
-        return fixed_policy(name, source, is_greedy, layout, task.action_space).probabilities(states[:, None] * 1.0)
+        followed = fixed_policy(name, source, is_greedy, layout, task.action_space)
+        return followed.probabilities(states[:, None] * 1.0, masks)
 
     target = probabilities("policy", policy, deterministic)
     behavior = target if behavior_policy is None else probabilities("behavior_policy", behavior_policy, False)

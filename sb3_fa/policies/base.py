@@ -1,6 +1,7 @@
 """What every policy shares: values for observations, acting on them, and saving."""
 
 import pickle
+import types
 from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any, ClassVar
@@ -12,8 +13,11 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.utils import get_device
 
+from sb3_fa.data.transitions import map_parts
 from sb3_fa.features.layout import Layout
 from sb3_fa.files import atomic_write, check_format
+from sb3_fa.pickles import BYTECODE, Unpickler, require, with_missing
+from sb3_fa.policies.tensors import QNet, is_recording, recorded_values
 from sb3_fa.rules.actors import act_on_rows, weigh_rows
 
 POLICY_FORMAT = 1
@@ -80,7 +84,7 @@ class ValuePolicy(BasePolicy):
     def action_probabilities(self, rows: np.ndarray, deterministic: bool, action_masks: Any = None) -> np.ndarray:
         """The distribution that `predict` draws from."""
         q = self.evaluate(rows)
-        weigh_rows(q, _allowed(q, action_masks), bool(deterministic), float(self.exploration_rate))
+        weigh_rows(q, allowed_actions(q, action_masks), bool(deterministic), float(self.exploration_rate))
         return q
 
     def predict(
@@ -95,8 +99,7 @@ class ValuePolicy(BasePolicy):
 
         :param action_masks: True for each action that may be chosen.
         """
-        if self.state_values:
-            raise ValueError("State values choose no action. The model's `predict` gives its target policy's.")
+        self._check_acts()
         rows, is_batch = self.layout.flatten(observation)
         q = self.evaluate(rows)
         draws = None if deterministic else self.rng.random(len(q))
@@ -107,12 +110,37 @@ class ValuePolicy(BasePolicy):
         """A new array of the actions with these places in the action space."""
         return (indices + self.first_action if self.first_action else indices).astype(self.action_space.dtype)
 
+    def _check_acts(self) -> None:
+        if self.state_values:
+            raise ValueError("State values choose no action. The model's `predict` gives its target policy's.")
+
+    def tensor_values(self, observations: Any) -> th.Tensor:
+        """`evaluate`, for a batch of observations as tensors."""
+        rows = self._tensor_rows(observations, th.float64)
+        return recorded_values(self, rows) if is_recording() else th.from_numpy(self.evaluate(rows.numpy(force=True)))
+
+    def _tensor_rows(self, observations: Any, dtype: th.dtype) -> th.Tensor:
+        rows = []
+        for key, space, columns in self.layout.parts:
+            part, size = observations[key] if self.layout.is_composite else observations, columns.stop - columns.start
+            # SB3's buffers give a `Discrete` observation a column of its own.
+            if part.ndim == 0 or tuple(part.shape[1:]) not in (space.shape, space.shape or (1,)):
+                raise ValueError(f"Expected a batch of observations of shape {space.shape}, not {tuple(part.shape)}.")
+            rows.append(part.reshape(-1, size).to(dtype))
+        return th.cat(rows, dim=1)
+
+    def as_q_net(self) -> th.nn.Module:
+        """A module from a batch of observations to all their values."""
+        return QNet(self)
+
     def _predict(self, observation: Any, deterministic: bool = False) -> th.Tensor:
-        if isinstance(observation, dict):
-            arrays: Any = {key: tensor.cpu().numpy() for key, tensor in observation.items()}
-        else:
-            arrays = observation.cpu().numpy()
-        return th.as_tensor(self.predict(arrays, deterministic=deterministic)[0], device=self.device)
+        if not is_recording():
+            arrays = map_parts(lambda tensor: tensor.numpy(force=True), observation)
+            return th.as_tensor(self.predict(arrays, deterministic=deterministic)[0], device=self.device)
+        self._check_acts()
+        if not deterministic:
+            raise ValueError("A graph cannot hold the policy's random numbers. Export it with `deterministic=True`.")
+        return self.tensor_values(observation).argmax(dim=1) + self.first_action
 
     def forward(self, observation: Any, deterministic: bool = True) -> th.Tensor:
         return self._predict(observation, deterministic)
@@ -125,13 +153,17 @@ class ValuePolicy(BasePolicy):
         contents = {"state_dict": self.state_dict(), "data": self._get_constructor_parameters()}
         header = {"format": POLICY_FORMAT, "policy": type(self).__name__, "exploration_rate": self.exploration_rate}
         with atomic_write(path) as file:
-            th.save({**contents, **header}, file)
+            th.save({**contents, **header, "code": BYTECODE}, file)
 
     @classmethod
-    def load(cls, path: Any, device: th.device | str = "auto") -> Any:
-        """Load what `save` wrote. Like any pickle, the file must come from a source that you trust."""
+    def load(cls, path: Any, device: th.device | str = "auto", custom_objects: dict[str, Any] | None = None) -> Any:
+        """Load what `save` wrote. Like any pickle, the file must come from a source that you trust.
+
+        :param custom_objects: its entry "policy_kwargs" replaces some of the saved arguments.
+        """
+        reader = types.SimpleNamespace(__name__="pickle", Unpickler=Unpickler, load=pickle.load)
         try:
-            saved = th.load(path, map_location="cpu", weights_only=False)
+            saved = th.load(path, map_location="cpu", pickle_module=reader, weights_only=False)
         except FileNotFoundError, PermissionError:
             raise
         except (RuntimeError, EOFError, OSError, pickle.UnpicklingError) as error:
@@ -141,7 +173,9 @@ class ValuePolicy(BasePolicy):
             raise ValueError(
                 f"{path} holds a {saved.get('policy', 'policy of another library')}, not a {cls.__name__}."
             )
-        policy = unpack_policy(cls, saved["data"], saved["state_dict"])
+        arguments = with_missing(saved["data"], ("policy_kwargs",)) | (custom_objects or {}).get("policy_kwargs", {})
+        require(arguments)
+        policy = unpack_policy(cls, arguments, saved["state_dict"])
         policy.exploration_rate = saved["exploration_rate"]
         return policy.to(get_device(device))
 
@@ -149,13 +183,19 @@ class ValuePolicy(BasePolicy):
 def choose_actions(q: np.ndarray, action_masks: Any, epsilon: float, draws: np.ndarray | None) -> np.ndarray:
     """For each row, an ε-greedy action with ties broken at random; or, without draws, the first best one."""
     if draws is None:
-        return (q if action_masks is None else np.where(_allowed(q, action_masks), q, -np.inf)).argmax(1)
+        return masked(q, action_masks).argmax(1)
     actions = np.empty(len(q), dtype=np.int64)
-    act_on_rows(np.ascontiguousarray(q, np.float64), _allowed(q, action_masks), float(epsilon), draws, actions)
+    act_on_rows(np.ascontiguousarray(q, np.float64), allowed_actions(q, action_masks), float(epsilon), draws, actions)
     return actions
 
 
-def _allowed(q: np.ndarray, action_masks: Any) -> np.ndarray:
+def masked(scores: np.ndarray, action_masks: Any) -> np.ndarray:
+    """With −∞ for each action that is not allowed."""
+    return scores if action_masks is None else np.where(allowed_actions(scores, action_masks), scores, -np.inf)
+
+
+def allowed_actions(q: np.ndarray, action_masks: Any) -> np.ndarray:
+    """The masks in the shape of `q`. None allows all."""
     allowed = np.empty(q.shape, dtype=bool)
     if action_masks is None:
         allowed.fill(True)

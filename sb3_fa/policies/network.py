@@ -75,14 +75,25 @@ class MlpPolicy(ValuePolicy):
         # Batch statistics mean nothing when every update has one sample.
         self.set_training_mode(False)
 
-    def outputs(self, codes: np.ndarray) -> th.Tensor:
+    def outputs(self, codes: np.ndarray | th.Tensor) -> th.Tensor:
         """The network's outputs for a batch of codes."""
         batch = th.as_tensor(codes, device=self.device)
         parts = {
-            str(part.key): batch[:, part.columns].reshape(len(codes), *shape)
+            str(part.key): batch[:, part.columns].reshape(-1, *shape)
             for part, shape in zip(self.layout.parts, self._shapes, strict=True)
         }
         return self.q_net(parts if self.layout.is_composite else parts["None"])
+
+    def tensor_values(self, observations: Any) -> th.Tensor:
+        if not self._origin.any():
+            return self.outputs(
+                self._tensor_rows(observations, th.uint8 if self.code.dtype == np.uint8 else th.float32)
+            )
+        rows = self._tensor_rows(observations, th.float64)
+        return self.outputs((rows - rows.new_tensor(self._origin.tolist())).float())
+
+    def as_q_net(self) -> th.nn.Module:
+        return self.q_net if self.q_net.observation_space == self.observation_space else super().as_q_net()
 
     def encode(self, rows: np.ndarray) -> np.ndarray:
         return (rows - self._origin).astype(self.code.dtype)

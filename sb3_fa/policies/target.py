@@ -15,10 +15,17 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 
 from sb3_fa.features.layout import Layout
-from sb3_fa.policies.base import ValuePolicy, pack_policy, unpack_policy, write_masks
+from sb3_fa.pickles import missing_in
+from sb3_fa.policies.base import ValuePolicy, pack_policy
+from sb3_fa.policies.foreign import action_scores, rebuilt, recipe_of
 from sb3_fa.policies.linear import FeaturePolicy
+from sb3_fa.policies.masking import by_scores, drawn, redrawn, restricted
 from sb3_fa.policies.network import ROWS_PER_PASS
+from sb3_fa.policies.normalizing import converted, observation_normalizer, picklable, seems_normalized
 from sb3_fa.rules.actors import LinearOdds, TableOdds
+
+#: In place of a `VecNormalize` whose statistics were not saved.
+UNKNOWN = object()
 
 
 class Agent(NamedTuple):
@@ -30,6 +37,8 @@ class Agent(NamedTuple):
     normalizer: Any = None
     #: The discount that it was trained for.
     gamma: float | None = None
+    #: Whether it is known to have learnt on raw observations. Without that or a `normalizer`, it sees what it is shown.
+    sees_raw: bool = False
 
 
 class FixedPolicy(ABC):
@@ -37,26 +46,40 @@ class FixedPolicy(ABC):
 
     #: The share of its choices that are uniform among the allowed actions, on top of `compiled_odds`.
     exploration = 0.0
+    #: Whether its choices depend on `ages`.
+    reads_ages = False
 
     def __init__(self, name: str, layout: Layout, action_space: Any) -> None:
         self.name, self.layout, self.action_space = name, layout, action_space
         self.is_discrete = isinstance(action_space, spaces.Discrete)
 
-    def actions(self, rows: np.ndarray, rng: np.random.Generator, action_masks: Any = None) -> np.ndarray:
-        """Draw an action for each flat observation."""
-        if not self.is_discrete:
-            return self._other_actions(rows, rng)
-        cumulative = self.probabilities(rows, action_masks).cumsum(axis=1)
-        indices = (cumulative <= rng.random((len(rows), 1)) * cumulative[:, -1:]).sum(axis=1)
-        return (indices + self.action_space.start).astype(self.action_space.dtype)
+    def actions(
+        self, rows: np.ndarray, rng: np.random.Generator, action_masks: Any = None, ages: Any = None
+    ) -> np.ndarray:
+        """Draw an action for each flat observation. The other arguments are those of `probabilities`."""
+        if self.is_discrete:
+            indices = drawn(self.probabilities(rows, action_masks, ages), rng)
+            return (indices + self.action_space.start).astype(self.action_space.dtype)
+        actions = self._other_actions(rows, rng, ages)
+        if action_masks is None or isinstance(self.action_space, spaces.Box):
+            return actions
+        return redrawn(actions, self.action_space, action_masks, *self._preferences(rows, ages), rng)
 
-    def _other_actions(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """`actions`, where they are not `Discrete`."""
+    def _other_actions(self, rows: np.ndarray, rng: np.random.Generator, ages: Any) -> np.ndarray:
+        """`actions`, where they are not `Discrete`, with no regard to masks."""
         raise NotImplementedError
 
+    def _preferences(self, rows: np.ndarray, ages: Any) -> tuple[np.ndarray | None, bool]:
+        """Its `action_scores`, and whether it takes the best one."""
+        return None, False
+
     @abstractmethod
-    def probabilities(self, rows: np.ndarray, action_masks: Any = None) -> np.ndarray:
-        """The probability of each action. Only this package's agents heed the masks."""
+    def probabilities(self, rows: np.ndarray, action_masks: Any = None, ages: Any = None) -> np.ndarray:
+        """The probability of each action.
+
+        :param action_masks: True for each action that may be chosen.
+        :param ages: the steps since each episode began, which tell the padding of stacked frames from true zeros.
+        """
 
     @abstractmethod
     def portable(self) -> Any:
@@ -78,22 +101,25 @@ class FixedPolicy(ABC):
 
 
 def fixed_policy(
-    name: str, source: Any, deterministic: bool, layout: Layout, action_space: Any, is_normalized: bool = False
+    name: str, source: Any, deterministic: bool, layout: Layout, action_space: Any, shown_by: Any = None
 ) -> FixedPolicy:
     """Make sense of the argument `name`: a model, a policy, a function, action probabilities, or None.
 
-    :param is_normalized: whether the observations come through a `VecNormalize` already.
+    :param shown_by: the `VecNormalize` that the observations come through, if any, or `UNKNOWN`.
     """
     if source is None:
         return _Uniform(name, layout, action_space)
     if getattr(source, "acts_by_target", False):
         inner = source.target_policy, source.target_deterministic
-        return fixed_policy(name, *inner, layout, action_space, is_normalized)
-    if isinstance(source, dict) and "weights" in source:
-        policy = unpack_policy(source["class"], source["arguments"], source["weights"])
-        source = Agent(policy, source["exploration_rate"], source["normalizer"])
+        return fixed_policy(name, *inner, layout, action_space, shown_by)
+    source = next(missing_in(source), source)
+    if isinstance(source, dict) and "normalizer" in source:
+        policy = source.get("policy") or rebuilt(source["class"], source["arguments"], source["weights"])
+        # One that shared the env's statistics goes on sharing them, as they change.
+        normalizer = shown_by if source.get("shares_env") and shown_by not in (None, UNKNOWN) else source["normalizer"]
+        source = Agent(policy, source["exploration_rate"], normalizer, sees_raw=source.get("sees_raw", False))
     if isinstance(source, BaseAlgorithm | BasePolicy | Agent):
-        return _Agent(name, layout, action_space, source, deterministic, is_normalized)
+        return _Agent(name, layout, action_space, source, deterministic, shown_by)
     if callable(source):
         return _Function(name, layout, action_space, source)
     return _Table(name, layout, action_space, source)
@@ -102,13 +128,10 @@ def fixed_policy(
 class _Uniform(FixedPolicy):
     exploration = 1.0
 
-    def probabilities(self, rows: np.ndarray, action_masks: Any = None) -> np.ndarray:
-        allowed = np.ones((len(rows), self.action_space.n), dtype=bool)
-        if action_masks is not None:
-            write_masks(allowed, action_masks)
-        return allowed / allowed.sum(axis=1, keepdims=True)
+    def probabilities(self, rows: np.ndarray, action_masks: Any = None, ages: Any = None) -> np.ndarray:
+        return restricted(np.full((len(rows), self.action_space.n), 1 / self.action_space.n), action_masks)
 
-    def _other_actions(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def _other_actions(self, rows: np.ndarray, rng: np.random.Generator, ages: Any) -> np.ndarray:
         actions = self._action_layout
         draws = rng.uniform(actions.low, actions.high + actions.discrete, (len(rows), actions.size))
         return actions.unflatten(np.where(actions.discrete, np.floor(draws), draws))
@@ -151,9 +174,9 @@ class _Table(FixedPolicy):
             strides[:] = [math.prod(counts[i + 1 :]) for i in range(layout.size)]
         self._odds = TableOdds(np.ascontiguousarray(table / sums), np.where(layout.discrete, layout.low, 0), strides)
 
-    def probabilities(self, rows: np.ndarray, action_masks: Any = None) -> np.ndarray:
+    def probabilities(self, rows: np.ndarray, action_masks: Any = None, ages: Any = None) -> np.ndarray:
         table, low, strides = self._odds
-        return table[((rows - low) @ strides).astype(np.int64)]
+        return restricted(table[((rows - low) @ strides).astype(np.int64)], action_masks)
 
     def portable(self) -> Any:
         return self._given.tolist()
@@ -167,10 +190,10 @@ class _Function(FixedPolicy):
         super().__init__(name, layout, action_space)
         self._function = function
 
-    def probabilities(self, rows: np.ndarray, action_masks: Any = None) -> np.ndarray:
-        return self._one_hot(self._choices(rows))
+    def probabilities(self, rows: np.ndarray, action_masks: Any = None, ages: Any = None) -> np.ndarray:
+        return restricted(self._one_hot(self._choices(rows)), action_masks)
 
-    def _other_actions(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def _other_actions(self, rows: np.ndarray, rng: np.random.Generator, ages: Any) -> np.ndarray:
         return self._choices(rows).astype(self.action_space.dtype)
 
     def _choices(self, rows: np.ndarray) -> np.ndarray:
@@ -187,24 +210,28 @@ class _Function(FixedPolicy):
     def fingerprint(self) -> str:
         # What a function captures may change harmlessly, as a generator does, so only its own text counts.
         code = getattr(self._function, "__code__", None)
-        text = code and (code.co_names, [constant for constant in code.co_consts if not inspect.iscode(constant)])
+        text = code and (code.co_code, code.co_names, [part for part in code.co_consts if not inspect.iscode(part)])
         return repr([getattr(self._function, "__name__", type(self._function).__name__), text])
-
-
-def observation_normalizer(source: Any) -> Any:
-    """The `VecNormalize` that rescales the observations of a model or an `Agent`, or None."""
-    normalizer = source.normalizer if isinstance(source, Agent) else getattr(source, "_vec_normalize_env", None)
-    return normalizer if normalizer is not None and normalizer.norm_obs else None
 
 
 class _Agent(FixedPolicy):
     def __init__(
-        self, name: str, layout: Layout, action_space: Any, source: Any, deterministic: bool, is_normalized: bool
+        self, name: str, layout: Layout, action_space: Any, source: Any, deterministic: bool, shown_by: Any
     ) -> None:
         super().__init__(name, layout, action_space)
         self._source, self._deterministic = source, deterministic
         self._policy: Any = source if isinstance(source, BasePolicy) else source.policy
-        self.normalizer = None if is_normalized else observation_normalizer(source)
+        self._normalizer = observation_normalizer(source)
+        has_env = getattr(source, "env", None) is not None
+        self._sees_raw = self._normalizer is None and (has_env or getattr(source, "sees_raw", False))
+        if not (self._normalizer or self._sees_raw or shown_by) and seems_normalized(getattr(source, "__dict__", {})):
+            raise ValueError(
+                f"`{name}` learnt through `VecNormalize`, and was loaded without its statistics. "
+                "Open it with `sb3_fa.load_agent`, which finds them or takes `vec_normalize`."
+            )
+        knows_its_view = self._normalizer is not None or self._sees_raw
+        self._shown_by = shown_by if knows_its_view and shown_by is not UNKNOWN else self._normalizer
+        self.reads_ages = self._shown_by is not self._normalizer
         if isinstance(source, Agent) and isinstance(self._policy, ValuePolicy):
             self._policy.exploration_rate = source.exploration_rate
         if hasattr(self._policy, "lstm_actor"):
@@ -223,33 +250,37 @@ class _Agent(FixedPolicy):
     def _exploration_rate(self) -> float:
         return float(getattr(self._source, "exploration_rate", 0.0))
 
-    def _observations(self, rows: np.ndarray) -> Any:
-        observations = self.layout.unflatten(rows)
-        return observations if self.normalizer is None else self.normalizer.normalize_obs(observations)
+    def _observations(self, rows: np.ndarray, ages: Any) -> Any:
+        return converted(self.layout.unflatten(rows), self._shown_by, self._normalizer, ages)
 
-    def probabilities(self, rows: np.ndarray, action_masks: Any = None) -> np.ndarray:
-        if action_masks is not None or len(rows) <= ROWS_PER_PASS:
-            return self._probabilities(rows, action_masks)
+    def probabilities(self, rows: np.ndarray, action_masks: Any = None, ages: Any = None) -> np.ndarray:
+        if action_masks is not None or ages is not None or len(rows) <= ROWS_PER_PASS:
+            return self._probabilities(self._observations(rows, ages), action_masks)
         batches = np.split(rows, range(ROWS_PER_PASS, len(rows), ROWS_PER_PASS))
-        return np.concatenate([self._probabilities(batch, None) for batch in batches])
+        return np.concatenate([self.probabilities(batch) for batch in batches])
 
-    def _probabilities(self, rows: np.ndarray, action_masks: Any) -> np.ndarray:
-        policy, observations = self._policy, self._observations(rows)
+    def _probabilities(self, observations: Any, action_masks: Any) -> np.ndarray:
+        policy = self._policy
         if isinstance(policy, ValuePolicy):
             return policy.action_probabilities(
                 policy.layout.flatten(observations)[0], self._deterministic, action_masks
             )
         if not self._deterministic and hasattr(policy, "get_distribution"):
-            policy.set_training_mode(False)
-            with th.no_grad():
-                logits = policy.get_distribution(policy.obs_to_tensor(observations)[0]).distribution.logits
-            return logits.cpu().double().softmax(dim=1).numpy()
-        greedy = self._one_hot(policy.predict(observations, deterministic=True)[0])
+            return by_scores(action_scores(policy, observations), action_masks, is_greedy=False)
+        greedy, uniform = self._one_hot(policy.predict(observations, deterministic=True)[0]), 1 / self.action_space.n
+        if action_masks is not None:
+            uniform = restricted(np.zeros_like(greedy), action_masks)
+            if (is_barred := ~(greedy * uniform).any(axis=1)).any():
+                scores = action_scores(policy, observations)
+                greedy[is_barred] = (uniform if scores is None else by_scores(scores, action_masks, True))[is_barred]
         epsilon = 0.0 if self._deterministic else self._exploration_rate
-        return (1 - epsilon) * greedy + epsilon / greedy.shape[1]
+        return (1 - epsilon) * greedy + epsilon * uniform
 
-    def _other_actions(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        observations = self._observations(rows)
+    def _preferences(self, rows: np.ndarray, ages: Any) -> tuple[np.ndarray | None, bool]:
+        return action_scores(self._policy, self._observations(rows, ages)), self._deterministic
+
+    def _other_actions(self, rows: np.ndarray, rng: np.random.Generator, ages: Any) -> np.ndarray:
+        observations = self._observations(rows, ages)
         if self._deterministic:
             return self._policy.predict(observations, deterministic=True)[0]
         # SB3's policies draw from torch's global generator, which must neither change nor matter.
@@ -260,12 +291,14 @@ class _Agent(FixedPolicy):
             return self._policy.predict(observations, deterministic=False)[0]
 
     def portable(self) -> Any:
-        arguments, weights = pack_policy(self._policy)
-        if self.normalizer is not None and self.normalizer.venv is None:
-            # SB3 cannot pickle one that was itself unpickled, until these are back.
-            vars(self.normalizer).update(class_attributes={}, returns=None)
-        rest = {"exploration_rate": self._exploration_rate, "normalizer": self.normalizer}
-        return {"class": type(self._policy), "arguments": arguments, "weights": weights, **rest}
+        # A recipe outlasts SB3's releases and the policy's device, as the pickled object may not.
+        return {
+            **(recipe_of(self._policy) or {"policy": self._policy}),
+            "exploration_rate": self._exploration_rate,
+            "normalizer": picklable(self._normalizer),
+            "shares_env": self._normalizer is not None and self._normalizer is self._shown_by,
+            "sees_raw": self._sees_raw,
+        }
 
     def fingerprint(self) -> str:
         weights = hashlib.sha256(b"".join(array.tobytes() for array in pack_policy(self._policy)[1].values()))
@@ -273,7 +306,7 @@ class _Agent(FixedPolicy):
 
     def compiled_odds(self) -> LinearOdds | None:
         policy = self._policy
-        reads_our_rows = self._reads_our_rows and self.normalizer is None
+        reads_our_rows = self._reads_our_rows and self._shown_by is self._normalizer
         if not (isinstance(policy, FeaturePolicy) and policy.make_inputs is None and reads_our_rows):
             return None
         return LinearOdds(policy.new_values(), policy.code.copy(), self._deterministic, self._exploration_rate)

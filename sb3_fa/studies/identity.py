@@ -16,7 +16,7 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 
-from sb3_fa.policies.target import observation_normalizer
+from sb3_fa.policies.normalizing import observation_normalizer
 
 # Clocks, and generators that each run seeds anew.
 _INCIDENTAL = {

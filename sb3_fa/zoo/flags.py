@@ -18,7 +18,11 @@ def evaluate(parser: argparse.ArgumentParser) -> None:
     add("--gamma", type=float, help="the discount (default: the model's, or 0.99)")
     add("-n", "--n-steps", type=float, default=100_000, help="steps to run the model for (default: %(default)s)")
     add("--stochastic", action="store_true", help="the model draws its actions, in place of acting greedily")
-    add("--vec-normalize", type=Path, help="the model's saved VecNormalize (default: the Zoo's, beside the model)")
+    add(
+        "--vec-normalize",
+        type=lambda text: text != "none" and Path(text),
+        help="the model's saved VecNormalize, or none (default: the one in or beside the model)",
+    )
     add("--policy", help="the features (default: a table for discrete observations, or else tiles)")
     add("--policy-kwargs", type=json.loads, help='their settings as JSON, such as {"n_tilings": 16}')
     add("--trace-decay", type=float, default=0.9, help="λ of LSTD (default: %(default)s)")

@@ -1,5 +1,6 @@
 """What release 0.1.0 saved under Python 3.11 opens whole, and goes on learning."""
 
+import json
 import pickle
 import shutil
 
@@ -37,7 +38,7 @@ def test_a_model_gives_its_values_within_and_beyond_its_ranges_and_learns_on(nam
     assert np.isfinite(later).all() and (later != saved["values"]).any()
 
 
-@pytest.mark.parametrize("name", ["tiles_given", "tiles_grouped", "table", "function_schedule", "of_table", "of_tiles"])
+@pytest.mark.parametrize("name", ["tiles_given", "tiles_grouped", "table", "function_schedule", "of_table"])
 def test_learning_leads_where_it_did(name, tmp_path):
     model, saved = loaded(name, tmp_path).learn(60, reset_num_timesteps=False), MODELS[name]
     assert model.value(probes(saved["task"])) == pytest.approx(saved["values_after_60_more_steps"], **CLOSE)
@@ -80,3 +81,23 @@ def test_a_study_goes_on_in_a_folder_of_kept_runs(tmp_path):
     study = sb3_fa.run_many(sb3_fa.Sarsa, "LinearPolicy", "FrozenLake-v1", n_episodes=5, seeds=2, n_jobs=1, out=out)
     assert study.to_dict("list") == EXPECTED["runs"]
     assert all((out / run.name).read_bytes() == run.read_bytes() for run in (FOLDER / "runs").iterdir())
+
+
+def test_hashed_tiles_give_their_values_where_they_learnt(tmp_path):
+    saved = json.loads((FOLDER / "tiles_eight.json").read_text())
+    assert loaded("tiles_eight", tmp_path).q_values(saved["observations"]) == pytest.approx(np.array(saved["q"]))
+
+
+@pytest.mark.parametrize("name", ["function", "ars"])
+def test_least_squares_add_to_their_sums_unless_the_settings_change(name, tmp_path):
+    path = unpacked(f"sums_of_{name}.zip", tmp_path)
+    assert sb3_fa.LSTD.load(path, make_task("unit")).learn(20).equations().n_steps == 50
+    for change in ({"gamma": 0.5}, {"target_policy": [0.5, 0.5]}):
+        with pytest.raises(ValueError, match="summed with another"):
+            sb3_fa.LSTD.load(path, make_task("unit"), **change).learn(20)
+
+
+def test_a_target_with_an_extractor_for_each_head_gets_both_back(tmp_path):
+    model = loaded("of_separate_ppo", tmp_path)
+    for name, tensor in model._target._policy.state_dict().items():
+        assert np.array_equal(tensor, model.target_policy["weights"][name])

@@ -13,7 +13,7 @@ from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedul
 from stable_baselines3.common.utils import FloatSchedule
 from stable_baselines3.dqn.dqn import DQN as StockDQN
 
-from sb3_fa.algorithms.checkpoint import append_state, decoded, open_checkpoint, read_attributes
+from sb3_fa.algorithms.checkpoint import append_state, open_checkpoint
 from sb3_fa.algorithms.deep.acting import Acting
 from sb3_fa.algorithms.deep.memory import STOCK_BUFFERS, Memory
 from sb3_fa.algorithms.deep.networks import as_completed
@@ -34,8 +34,10 @@ from sb3_fa.errors import (
     check_number,
 )
 from sb3_fa.files import atomic_write
+from sb3_fa.pickles import Missing, require
 from sb3_fa.policies import ValuePolicy
 from sb3_fa.policies.deep import CentredCnn
+from sb3_fa.policies.normalizing import observation_normalizer
 from sb3_fa.replay import ArrayReplayBuffer
 from sb3_fa.rules.batch import loss_and_slopes, targets
 
@@ -179,6 +181,8 @@ class DQN(Memory, Acting):
         if self.env is None:
             raise AssertionError("The model has no env to learn on. Pass `env` to `load`, or call `set_env`.")
         self._check_arguments()
+        require(self.learning_rate, self.prioritized and self.importance_exponent)
+        self._saved_normalizer = None
         check_env_fits(self)
         self._convert_train_freq()
         self._allocate_buffer()
@@ -274,7 +278,7 @@ class DQN(Memory, Acting):
 
     def _excluded_save_params(self) -> list[str]:
         ours = ["_rng", "_predicting_rng", "_interrupts", "_masks", "_cached_backend", "_is_ready_to_update"]
-        ours += ["_has_own_predict", "_is_linear", "_allowed", "_discrete_parts"]
+        ours += ["_has_own_predict", "_is_linear", "_allowed", "_discrete_parts", "_saved_normalizer"]
         return [*super()._excluded_save_params(), *ours]
 
     def save(self, path: Any, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:
@@ -282,7 +286,8 @@ class DQN(Memory, Acting):
         state = {"rng": json.dumps(self._rng.bit_generator.state), "exploration_rate": self.exploration_rate}
         with atomic_write(path, default_suffix=".zip") as file:
             super().save(file, exclude, include)
-            append_state(file, [self._algorithm_name()], {name: np.array(value) for name, value in state.items()})
+            arrays = {name: np.array(value) for name, value in state.items()}
+            append_state(file, [self._algorithm_name()], arrays, observation_normalizer(self))
 
     @classmethod
     def load(
@@ -296,17 +301,28 @@ class DQN(Memory, Acting):
         **kwargs: Any,
     ) -> Self:
         """Load one of ours, or one of stock DQN. Like any pickle, the file must come from a source that you trust."""
-        with open_checkpoint(path, cls._algorithm_name(), takes_stock=not cls.needs_next_actions) as (file, state):
-            saved = read_attributes(file)
+        with open_checkpoint(path, cls._algorithm_name(), takes_stock=not cls.needs_next_actions) as checkpoint:
+            state, saved = checkpoint.state, checkpoint.attributes
             check_names("argument", kwargs, cls.argument_names() | saved.keys())
             if kwargs.get("dueling", False) and not saved.get("dueling", False):
                 raise ValueError(f"{path} has no dueling head, so it cannot be loaded with `dueling=True`.")
-            if not state:
-                kwargs = {**_for_stock_checkpoint(path, saved), **kwargs}
+            if not (state or _is_stock_dqn(saved)):
+                raise ValueError(f"{path} was saved by another algorithm, and not by DQN.")
+            objects = checkpoint.objects_for_load(custom_objects, kwargs)
+            kwargs = kwargs if state else {**_for_stock_checkpoint(objects), **kwargs}
             if kwargs.get("policy_kwargs") is not None:
-                kwargs["policy_kwargs"] = as_completed(kwargs["policy_kwargs"], *decoded(saved, "policy_kwargs"))
-            env = game_as_saved(env, file)
-            model = super().load(file, env, device, custom_objects, print_system_info, force_reset, **kwargs)
+                kwargs["policy_kwargs"] = as_completed(kwargs["policy_kwargs"], objects["policy_kwargs"])
+            settings = objects | kwargs
+            require(settings.get("replay_buffer_class"), settings.get("replay_buffer_kwargs"))
+            # SB3 reads the schedule to build the optimiser, whose saved state then replaces that rate.
+            if lacks_rate := isinstance(settings["learning_rate"], Missing):
+                kwargs["learning_rate"] = 0.0
+            env = game_as_saved(env, checkpoint)
+            model = super().load(checkpoint.file, env, device, objects, print_system_info, force_reset, **kwargs)
+            model._saved_normalizer = checkpoint.normalizer()
+        if lacks_rate:
+            model.learning_rate = settings["learning_rate"]
+            model._setup_lr_schedule()
         if state and "seed" not in kwargs:
             model._rng.bit_generator.state = json.loads(state["rng"].item())
         if isinstance(model.policy, ValuePolicy):
@@ -314,11 +330,13 @@ class DQN(Memory, Acting):
         return model
 
 
-def _for_stock_checkpoint(path: Any, saved: dict[str, Any]) -> dict[str, Any]:
-    """Check that it is DQN's. It names the buffer that SB3 chose, in whose place we choose our own."""
-    if "exploration_final_eps" not in saved or "qrdqn" in saved["policy_class"].get("__module__", ""):
-        raise ValueError(f"{path} was saved by another algorithm, and not by DQN.")
-    buffer_class, buffer_kwargs = decoded(saved, "replay_buffer_class", "replay_buffer_kwargs")
+def _is_stock_dqn(saved: dict[str, Any]) -> bool:
+    return "exploration_final_eps" in saved and "qrdqn" not in saved["policy_class"].get("__module__", "")
+
+
+def _for_stock_checkpoint(saved: dict[str, Any]) -> dict[str, Any]:
+    """It names the buffer that SB3 chose, in whose place we choose our own."""
+    buffer_class, buffer_kwargs = saved.get("replay_buffer_class"), saved.get("replay_buffer_kwargs")
     if buffer_class not in STOCK_BUFFERS:
         return {}
     kwargs = dict(buffer_kwargs or {})

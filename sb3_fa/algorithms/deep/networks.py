@@ -16,16 +16,17 @@ from sb3_fa.backends import Backend, make_backend
 from sb3_fa.data.transitions import map_parts, parts_of, space_parts
 from sb3_fa.errors import check_names
 from sb3_fa.policies import POLICY_ALIASES, ValuePolicy
-from sb3_fa.policies.base import choose_actions
+from sb3_fa.policies.base import choose_actions, masked
 from sb3_fa.policies.deep import Cnn2013Policy, DuelingHead, dueling_policy
 from sb3_fa.policies.linear import FeaturePolicy
 from sb3_fa.policies.network import ROWS_PER_PASS
+from sb3_fa.policies.tensors import QNet
 
 _IMAGES_PER_PASS = 64
 
 
 class Networks(StockDQN):
-    """With one of this package's policies, `q_net` is the policy itself, and `q_net_target` a copy of it."""
+    """With one of this package's policies, `q_net` stands for the policy itself, and `q_net_target` for a copy."""
 
     policy_aliases: ClassVar[dict[str, Any]] = {
         **POLICY_ALIASES,
@@ -65,7 +66,7 @@ class Networks(StockDQN):
         self._cached_backend, self._is_linear = None, isinstance(self.policy, FeaturePolicy)
         if not isinstance(self.policy, ValuePolicy):
             return super()._create_aliases()
-        self.q_net, self.q_net_target = self.policy, copy.deepcopy(self.policy)  # type: ignore[assignment]
+        self.q_net, self.q_net_target = QNet(self.policy), QNet(copy.deepcopy(self.policy))  # type: ignore[assignment]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         if not isinstance(self.policy, ValuePolicy):
@@ -83,9 +84,9 @@ class Networks(StockDQN):
     @property
     def _backend(self) -> Backend:
         if self._cached_backend is None or not self._cached_backend.is_current(self.policy):
-            if self.q_net is not (self.policy if isinstance(self.policy, ValuePolicy) else self.policy.q_net):
+            if _inner(self.q_net) is not (self.policy if isinstance(self.policy, ValuePolicy) else self.policy.q_net):
                 self._create_aliases()
-            self._cached_backend = make_backend(self.policy, self.q_net, self.q_net_target)
+            self._cached_backend = make_backend(self.policy, _inner(self.q_net), _inner(self.q_net_target))
         return self._cached_backend
 
     def _q_batch(self, observation: Any) -> tuple[np.ndarray, bool]:
@@ -116,9 +117,11 @@ class Networks(StockDQN):
         q, is_batch = self._q_batch(observation)
         return q if is_batch else q[0]
 
-    def value(self, observation: Any) -> Any:
-        """max q̂: a float, or (batch,)."""
-        return self.q_values(observation).max(axis=-1).astype(np.float64)
+    def value(self, observation: Any, action_masks: Any = None) -> Any:
+        """max q̂ of the actions that `action_masks` allows: a float, or (batch,)."""
+        q, is_batch = self._q_batch(observation)
+        values = masked(q, action_masks).max(axis=1).astype(np.float64)
+        return values if is_batch else values[0]
 
     @property
     def _acts_on_values(self) -> bool:
@@ -147,6 +150,10 @@ class Networks(StockDQN):
         draws = None if deterministic else self._predicting_rng.random(len(q))
         actions = choose_actions(q, action_masks, self.exploration_rate, draws) + self.action_space.start
         return (actions if is_batch else actions.squeeze(axis=0)), state
+
+
+def _inner(network: Any) -> Any:
+    return network.policy if isinstance(network, QNet) else network
 
 
 def as_completed(policy_kwargs: dict[str, Any], saved: dict[str, Any]) -> dict[str, Any]:

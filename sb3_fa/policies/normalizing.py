@@ -1,0 +1,110 @@
+"""Showing an agent observations through the `VecNormalize` that it learnt with."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.vec_env import VecNormalize
+
+from sb3_fa.pickles import require
+
+#: The attributes of a model that `seems_normalized` reads.
+TRACES = ("_normalized_keys", "_last_obs", "_last_original_obs", "learning_starts", "observation_space")
+
+
+def observation_normalizer(source: Any) -> Any:
+    """The `VecNormalize` that rescales the observations of a model or an `Agent`, or None."""
+    if isinstance(source, BaseAlgorithm):
+        normalizer = source.get_vec_normalize_env() or vars(source).get("_saved_normalizer")
+    else:
+        normalizer = getattr(source, "normalizer", None) if isinstance(source, tuple) else None
+    require(normalizer)
+    return normalizer if normalizer is not None and normalizer.norm_obs else None
+
+
+def picklable(normalizer: Any) -> Any:
+    """SB3 cannot pickle a `VecNormalize` that was itself unpickled, until these attributes are back."""
+    if isinstance(normalizer, VecNormalize) and normalizer.venv is None:
+        vars(normalizer).update(class_attributes={}, returns=None)
+    return normalizer
+
+
+def converted(observations: Any, shown_by: Any, wanted: Any, ages: np.ndarray | None = None) -> Any:
+    """A batch that came through one `VecNormalize`, as it would have come through another. None is no such wrapper.
+
+    :param ages: the steps since each episode began, where they are known.
+    """
+    if shown_by is wanted:
+        return observations
+    if shown_by is not None:
+        observations = _by_frame(shown_by, shown_by.unnormalize_obs, observations, ages)
+    return observations if wanted is None else _by_frame(wanted, wanted.normalize_obs, observations, ages)
+
+
+def _by_frame(normalizer: Any, rescale: Any, observations: Any, ages: np.ndarray | None) -> Any:
+    """The statistics are those of one frame, if a `VecFrameStack` came after them."""
+    if not isinstance(normalizer.obs_rms, dict):
+        return _rescaled(rescale, normalizer.obs_rms.mean.shape, observations, ages)
+    parts = {key: _frames(rms.mean.shape, observations[key]) for key, rms in normalizer.obs_rms.items()}
+    rescaled = rescale({key: frames for key, (frames, _) in parts.items()})
+    # One entry may well be 0, so a frame is padding only where all the entries say so.
+    is_blank = functools.reduce(np.logical_and, (_is_blank(frames) for frames, _ in parts.values()))
+    return {**observations, **{key: _stacked(rescaled[key], axis, is_blank, ages) for key, (_, axis) in parts.items()}}
+
+
+def _rescaled(rescale: Any, shape: tuple[int, ...], batch: np.ndarray, ages: np.ndarray | None) -> np.ndarray:
+    if batch.shape[1:] == shape:
+        return rescale(batch)
+    frames, axis = _frames(shape, batch)
+    return _stacked(rescale(frames), axis, _is_blank(frames), ages)
+
+
+def _frames(shape: tuple[int, ...], batch: np.ndarray) -> tuple[np.ndarray, int]:
+    """The frames, oldest first, as (n_frames, batch, *shape), and the axis of `batch` that they lay along."""
+    if batch.shape[1:] == shape:
+        return batch[None], 0
+    for axis in (len(shape), 1) if len(shape) == batch.ndim - 1 > 0 else ():
+        n_frames, rest = divmod(batch.shape[axis], shape[axis - 1])
+        if not rest and (frames := np.stack(np.split(batch, n_frames, axis))).shape[2:] == shape:
+            return frames, axis
+    raise ValueError(f"The `VecNormalize` is for observations of shape {shape}, or stacks, not {batch.shape[1:]}.")
+
+
+def _is_blank(frames: np.ndarray) -> np.ndarray:
+    return ~frames.reshape(*frames.shape[:2], -1).any(axis=2)
+
+
+def _stacked(frames: np.ndarray, axis: int, is_blank: np.ndarray, ages: np.ndarray | None) -> np.ndarray:
+    """Zeros stand for the frames before an episode began, and stay zeros."""
+    steps_ago = np.arange(len(frames))[::-1, None]
+    frames[np.logical_and.accumulate(is_blank) & (steps_ago > (0 if ages is None else ages))] = 0
+    return np.concatenate(frames, axis)
+
+
+def seems_normalized(attributes: Mapping[str, Any]) -> bool:
+    """Whether a model with these attributes learnt on rescaled observations. SB3 saves only traces of that."""
+    if "_normalized_keys" in attributes:
+        return bool(attributes["_normalized_keys"])
+    shown, raw, space = (attributes.get(name) for name in ("_last_obs", "_last_original_obs", "observation_space"))
+    if shown is None or raw is None:
+        return False
+    # An off-policy model keeps `_last_original_obs` with or without the wrapper. Any other keeps it only with it.
+    is_wrapped = "learning_starts" not in attributes
+    if isinstance(space, spaces.Dict):
+        return any(_seems_rescaled(part, shown[key], raw.get(key), is_wrapped) for key, part in space.items())
+    return _seems_rescaled(space, shown, raw, is_wrapped)
+
+
+def _seems_rescaled(space: Any, shown: Any, raw: Any, is_wrapped: bool) -> bool:
+    if not (isinstance(space, spaces.Box) and shown.dtype.kind == "f") or np.array_equal(shown, raw):
+        return False
+    if is_wrapped or np.shape(raw) != shown.shape or raw.dtype != shown.dtype:
+        return True
+
+    def is_outside(batch: np.ndarray) -> bool:
+        return bool((((batch < space.low) | (batch > space.high)) & (batch != 0)).any())
+
+    return is_outside(shown) and not is_outside(raw)
