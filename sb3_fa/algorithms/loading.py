@@ -1,7 +1,9 @@
 """Opening a saved model of any algorithm, to act with it."""
 
+import contextlib
 import io
 import os
+import pickle
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -67,7 +69,7 @@ def _own_normalizer(file: Path, checkpoint: Checkpoint, saved: dict[str, Any]) -
     for found in filter(Path.is_file, _kept_for(file)):
         return _read_normalizer(found)
     # Nothing ties these names to the model. They count if they saw its last step, or if it is alone and needs them.
-    is_needed = seems_normalized(saved)
+    is_needed = seems_normalized(saved, lambda: _optimizer_state(checkpoint))
     is_alone = all(other == file for other in file.parent.glob("*.zip"))
     for found in filter(Path.is_file, map(file.with_name, ("vecnormalize.pkl", "vec_normalize.pkl"))):
         normalizer = unpickled(found.read_bytes(), "vec_normalize", is_native=False)
@@ -79,6 +81,13 @@ def _own_normalizer(file: Path, checkpoint: Checkpoint, saved: dict[str, Any]) -
             "`vec_normalize`; or give False, if it rescaled only rewards or your env rescales observations as it did."
         )
     return None
+
+
+def _optimizer_state(checkpoint: Checkpoint) -> Any:
+    payload = checkpoint.read("policy.optimizer.pth") or checkpoint.read("actor.optimizer.pth")
+    # Older ones may hold NumPy's numbers, which torch refuses.
+    with contextlib.suppress(pickle.UnpicklingError):
+        return payload and th.load(io.BytesIO(payload), map_location="cpu", weights_only=True)
 
 
 def _kept_for(file: Path) -> Iterator[Path]:

@@ -1,7 +1,7 @@
 """Showing an agent observations through the `VecNormalize` that it learnt with."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -84,8 +84,11 @@ def _stacked(frames: np.ndarray, axis: int, is_blank: np.ndarray, ages: np.ndarr
     return np.concatenate(frames, axis)
 
 
-def seems_normalized(attributes: Mapping[str, Any]) -> bool:
-    """Whether a model with these attributes learnt on rescaled observations. SB3 saves only traces of that."""
+def seems_normalized(attributes: Mapping[str, Any], optimizer_state: Callable[[], Any]) -> bool:
+    """Whether a model with these attributes learnt on rescaled observations. SB3 saves only traces of that.
+
+    :param optimizer_state: gives the `state_dict` of the optimiser of the network that acts, if there is one.
+    """
     if "_normalized_keys" in attributes:
         return bool(attributes["_normalized_keys"])
     shown, raw, space = (attributes.get(name) for name in ("_last_obs", "_last_original_obs", "observation_space"))
@@ -95,7 +98,29 @@ def seems_normalized(attributes: Mapping[str, Any]) -> bool:
     is_wrapped = "learning_starts" not in attributes
     if isinstance(space, spaces.Dict):
         return any(_seems_rescaled(part, shown[key], raw.get(key), is_wrapped) for key, part in space.items())
-    return _seems_rescaled(space, shown, raw, is_wrapped)
+    if _seems_rescaled(space, shown, raw, is_wrapped):
+        return True
+    return (
+        not is_wrapped
+        and isinstance(space, spaces.Box)
+        and shown.ndim == 2
+        and _learnt_beyond(space, optimizer_state())
+    )
+
+
+def _learnt_beyond(space: spaces.Box, optimizer_state: Any) -> bool:
+    """Whether the first layer's inputs had a mean square of about 1, where the space's bounds rule that out.
+
+    A weight's gradient is its input times its bias's gradient, and Adam keeps the mean square of both.
+    """
+    state = optimizer_state["state"] if optimizer_state else {}
+    weights, biases = (state.get(place, {}).get("exp_avg_sq") for place in (0, 1))
+    if weights is None or biases is None or weights.shape != (*biases.shape, *space.shape) or not biases.any():
+        return False
+    sizes = np.sqrt((weights.sum(dim=0) / biases.sum()).numpy(force=True))
+    # The margins allow for gradients that cancel, and for envs that overstep their bounds.
+    is_beyond = sizes / 1.5 > np.maximum(np.abs(space.low), np.abs(space.high))
+    return bool(is_beyond.any() and np.all((sizes > 0.3) & (sizes < 5)))
 
 
 def _seems_rescaled(space: Any, shown: Any, raw: Any, is_wrapped: bool) -> bool:

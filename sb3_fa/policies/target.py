@@ -224,7 +224,7 @@ class _Agent(FixedPolicy):
         self._normalizer = observation_normalizer(source)
         has_env = getattr(source, "env", None) is not None
         self._sees_raw = self._normalizer is None and (has_env or getattr(source, "sees_raw", False))
-        if not (self._normalizer or self._sees_raw or shown_by) and seems_normalized(getattr(source, "__dict__", {})):
+        if not (self._normalizer or self._sees_raw or shown_by) and self._seems_normalized():
             raise ValueError(
                 f"`{name}` learnt through `VecNormalize`, and was loaded without its statistics. "
                 "Open it with `sb3_fa.load_agent`, which finds them or takes `vec_normalize`."
@@ -245,6 +245,10 @@ class _Agent(FixedPolicy):
                 f"but the env has {layout.space} and {action_space}."
             )
         self._reads_our_rows = list(theirs.shapes) == list(layout.shapes)
+
+    def _seems_normalized(self) -> bool:
+        optimizer: Any = getattr(getattr(self._policy, "actor", self._policy), "optimizer", None)
+        return seems_normalized(getattr(self._source, "__dict__", {}), lambda: optimizer and optimizer.state_dict())
 
     @property
     def _exploration_rate(self) -> float:

@@ -1,5 +1,6 @@
 """An agent that learnt through `VecNormalize` sees every env as it saw its own."""
 
+import contextlib
 import copy
 
 import gymnasium as gym
@@ -90,6 +91,17 @@ def test_a_stock_model_without_its_statistics_is_refused(algorithm, tmp_path):
         collect(algorithm.load(tmp_path / "model"), Counter(), 5)
     assert_acts_as(load_agent(tmp_path / "model", tmp_path / "elsewhere.pkl"), model, model.env)
     assert load_agent(tmp_path / "model", vec_normalize=False).normalizer is None
+
+
+@pytest.mark.parametrize("is_normalized", [True, False])
+def test_a_stock_dqn_whose_last_observation_fits_the_bounds_is_known_by_its_gradients(is_normalized, tmp_path):
+    env = make_vec_env("MountainCar-v0", seed=0)
+    model = sb3.DQN("MlpPolicy", VecNormalize(env) if is_normalized else env, buffer_size=300, **SMALL).learn(300)
+    model._last_obs[:] = [-0.3, 0.01]
+    model.save(tmp_path / "model")
+    for follow in (load_agent, lambda path: collect(sb3.DQN.load(path), env, 1)):
+        with pytest.raises(ValueError, match="learnt through") if is_normalized else contextlib.nullcontext():
+            follow(tmp_path / "model")
 
 
 @pytest.mark.parametrize("algorithm", [DQN, Sarsa])
