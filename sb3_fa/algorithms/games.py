@@ -9,7 +9,7 @@ from stable_baselines3.common.atari_wrappers import WarpFrame
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
-from sb3_fa.algorithms.checkpoint import decoded, read_attributes
+from sb3_fa.algorithms.checkpoint import Checkpoint
 from sb3_fa.envs.atari import make_atari_vec_env
 from sb3_fa.envs.atari_ids import is_atari, noted_preprocessing, shows_screen
 from sb3_fa.envs.atari_linear import AtariLinearWrapper, make_atari_linear_env
@@ -66,8 +66,8 @@ def game_as_before(env: Any, observation_space: Any, n_envs: int = 1) -> Any:
     return make_game(env, n_envs, **settings) if settings else env
 
 
-def game_as_saved(env: Any, checkpoint: Any) -> Any:
+def game_as_saved(env: Any, checkpoint: Checkpoint) -> Any:
     """`game_as_before`, for the model in an open checkpoint."""
     if not isinstance(env, str):
         return env
-    return game_as_before(env, *decoded(read_attributes(checkpoint), "observation_space", "n_envs"))
+    return game_as_before(env, *map(checkpoint.decoded, ("observation_space", "n_envs")))

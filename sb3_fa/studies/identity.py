@@ -27,7 +27,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_fa.envs.compiled_env import CompiledEnv
 from sb3_fa.envs.simulator import Simulator
-from sb3_fa.policies.target import observation_normalizer
+from sb3_fa.policies.normalizing import observation_normalizer
 
 # Clocks, and generators that each run seeds anew. On another class, such a name may well be a setting.
 _INCIDENTAL: dict[Any, set[str]] = {
