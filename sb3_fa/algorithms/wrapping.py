@@ -11,6 +11,7 @@ from stable_baselines3.common.vec_env.util import dict_to_obs
 from sb3_fa.algorithms.masks import report_final_masks
 from sb3_fa.envs.vec_env import compiled_if_possible
 from sb3_fa.features.layout import Layout
+from sb3_fa.final_steps import keep_final_steps
 
 
 class _DummyVecEnv(DummyVecEnv):
@@ -20,11 +21,12 @@ class _DummyVecEnv(DummyVecEnv):
 
 
 def as_vec_env(env: Any, verbose: int, monitor_wrapper: bool) -> VecEnv:
-    """SB3's own wrappers, and the one that action masks need."""
+    """SB3's own wrappers, and what keeps the observation and the action mask of an episode's last step."""
     vec_env = BaseAlgorithm._wrap_env(env, verbose, monitor_wrapper)
     if not isinstance(env, VecEnv):
         vec_env.unwrapped.__class__ = _DummyVecEnv
     report_final_masks(vec_env)
+    keep_final_steps(vec_env)
     return vec_env
 
 

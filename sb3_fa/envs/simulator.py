@@ -46,7 +46,8 @@ class Simulator(NamedTuple):
     def show(self, env: int, observation: np.ndarray) -> None:
         self.dynamics.observe(self.states[env], self.observation)
         for i in range(len(observation)):
-            observation[i] = self.observation[i]
+            # As in Python, `observe` finds zeros, and may write just the entries that are not.
+            observation[i], self.observation[i] = self.observation[i], 0
 
 
 def advance(simulator: Simulator, step: Step, restarts: bool) -> None:

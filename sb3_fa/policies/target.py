@@ -1,5 +1,6 @@
 """The forms that a policy to be evaluated can take, behind one interface."""
 
+import copy
 import functools
 import hashlib
 import inspect
@@ -174,7 +175,9 @@ class _Function(FixedPolicy):
         return self._choices(rows).astype(self.action_space.dtype)
 
     def _choices(self, rows: np.ndarray) -> np.ndarray:
-        actions, shape = [self._function(self.layout.unflatten(row)) for row in rows], self.action_space.shape
+        # The function may overwrite one array with each choice.
+        actions = [copy.copy(self._function(self.layout.unflatten(row))) for row in rows]
+        shape = self.action_space.shape
         for action in actions:
             # A tuple is most likely what `predict` returns.
             if isinstance(action, tuple) or np.size(action) != math.prod(shape):

@@ -106,9 +106,9 @@ class ArrayReplayBuffer(NStepReplayBuffer):
         time = self.pos
         for key, store, next_store in self._parts:
             first, second = (obs, next_obs) if key is None else (obs[key], next_obs[key])
-            store[time] = np.asarray(first).reshape(store.shape[1:])
+            store[time] = _shaped(first, store.shape[1:])
             self._note_gaps(store, next_store, time)
-            next_store[time] = np.asarray(second).reshape(store.shape[1:])
+            next_store[time] = _shaped(second, store.shape[1:])
         self.actions[time] = np.asarray(action).reshape(self.n_envs, self.action_dim)
         self.rewards[time], self.dones[time], self.ends[time] = reward, done, done
         if self.handle_timeout_termination:
@@ -247,6 +247,18 @@ class FrameReplayBuffer(ArrayReplayBuffer):
 
 def _stored_shape(space: Any) -> tuple[int, ...]:
     return (1,) if isinstance(space, spaces.Discrete) else space.shape
+
+
+def _shaped(observations: Any, shape: tuple[int, ...]) -> np.ndarray:
+    array = np.asarray(observations)
+    if array.shape == shape:
+        return array
+    if len(shape) == 4 and array.ndim > 2 and array.shape[-3:] != shape[1:]:
+        # SB3 moves an image's channels to the front, and the env that fills a buffer by hand has them last.
+        if array.shape[-3:] != (*shape[2:], shape[1]):
+            raise ValueError(f"The replay buffer is for images of shape {shape[1:]}, not {array.shape[-3:]}.")
+        array = np.moveaxis(array, -1, -3)
+    return array.reshape(shape)
 
 
 def _kept(store: Any) -> np.ndarray:

@@ -20,6 +20,7 @@ from sb3_fa.algorithms.wrapping import as_vec_env, normalized_keys
 from sb3_fa.data.transitions import map_parts, parts_of, space_parts
 from sb3_fa.features.layout import Layout
 from sb3_fa.replay import ArrayReplayBuffer
+from sb3_fa.replay.originals import original_observations, original_rewards, with_finals
 from sb3_fa.rules.actors import act_on_rows
 from sb3_fa.step import FINAL, NOW
 
@@ -48,6 +49,9 @@ class Acting(Networks):
         parts = parts_of(space_parts(self.observation_space)).items()
         self._discrete_parts = [(key, Layout(part)) for key, part in parts if not isinstance(part, spaces.Box)]
         self._check_step(self._last_obs, np.zeros(env.num_envs), [])
+        self._last_obs = map_parts(np.array, self._last_obs)
+        if (normalizer := self._vec_normalize_env) not in (None, env):
+            self._last_original_obs = original_observations(normalizer, self._last_obs, normalizer.get_original_obs())
         if env.has_attr("action_masks"):
             self._masks = MaskReader(env, self._allowed)
             self._masks.read([], [])
@@ -176,17 +180,24 @@ class Acting(Networks):
     def _store_transition(
         self, replay_buffer: Any, buffer_action: Any, new_obs: Any, reward: Any, dones: Any, infos: Any
     ) -> None:
-        if self._vec_normalize_env is not None:
-            return super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
-        # SB3's own copies every observation, and knows no Tuple.
-        next_obs = new_obs
+        # SB3's own knows no Tuple, and no wrapper around `VecNormalize`.
+        normalizer, next_obs = self._vec_normalize_env, new_obs
         if any(dones.tolist()):
-            next_obs = map_parts(np.array, new_obs)
-            for env in dones.nonzero()[0]:
-                if (final := infos[env].get("terminal_observation")) is not None:
-                    map_parts(lambda part, last, env=env: part.__setitem__(env, last), next_obs, final)
-        replay_buffer.add(self._last_obs, next_obs, buffer_action, reward, dones, infos)
-        self._last_original_obs, self._last_obs = self._last_obs, new_obs
+            next_obs = with_finals(new_obs, dones, infos)
+        # A VecEnv may overwrite its arrays on the next step.
+        kept = map_parts(np.array, new_obs)
+        if normalizer is None:
+            replay_buffer.add(self._last_obs, next_obs, buffer_action, reward, dones, infos)
+            self._last_original_obs, self._last_obs = self._last_obs, kept
+            return
+        now = inputs = normalizer.get_original_obs()
+        if normalizer is self.env:
+            reward = normalizer.get_original_reward()
+        else:
+            now, reward = original_observations(normalizer, new_obs, inputs), original_rewards(normalizer, reward)
+        next_obs = now if next_obs is new_obs else original_observations(normalizer, next_obs, inputs)
+        replay_buffer.add(self._last_original_obs, next_obs, buffer_action, reward, dones, infos)
+        self._last_original_obs, self._last_obs = now, kept
 
     def _on_step(self) -> None:
         super()._on_step()
