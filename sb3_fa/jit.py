@@ -17,8 +17,11 @@ import numba
 import numpy as np
 from numba import types
 from numba.core.caching import FunctionCache
+from numba.core.registry import cpu_target
 from numba.core.typing.templates import AbstractTemplate, AttributeTemplate
-from numba.extending import infer_getattr, lower_builtin, register_jitable
+from numba.extending import infer_getattr, is_jitted, lower_builtin, register_jitable
+
+from sb3_fa.captures import Captures, is_users
 
 _PACKAGE = Path(__file__).parent
 # Kernels allocate nothing, so they can do without reference counts, which would cost more than the learning.
@@ -27,6 +30,8 @@ _INLINED = {**_KERNEL, "forceinline": True}
 _compiling = threading.RLock()
 _compiled: dict[Any, Any] = {}
 _methods: dict[tuple[type, str], type] = {}
+# For each function of a user's that has been compiled, the digest of its captures. A change begins a new era.
+_eras: list[dict[Any, str]] = [{}]
 
 
 def jit_methods[Class: type](cls: Class) -> Class:
@@ -42,7 +47,10 @@ def jit_methods[Class: type](cls: Class) -> Class:
 
 def _method_template(method: Any) -> type:
     """Teach Numba how to type and to lower a call to this method."""
-    dispatcher = functools.cache(lambda: numba.njit(no_cpython_wrapper=True, **_INLINED)(method))
+    of_era = functools.cache(lambda _: numba.njit(no_cpython_wrapper=True, **_checked(method, _INLINED))(method))
+
+    def dispatcher() -> Any:
+        return of_era(len(_eras))
 
     class Call(AbstractTemplate):
         key = method
@@ -55,6 +63,11 @@ def _method_template(method: Any) -> type:
         return context.get_function(types.Dispatcher(dispatcher()), signature)(builder, args)
 
     return Call
+
+
+def _checked(function: Any, options: dict[str, Any]) -> dict[str, Any]:
+    """A user's code has each index checked, as in Python."""
+    return {**options, "boundscheck": True} if is_users(function) else options
 
 
 @infer_getattr
@@ -70,7 +83,7 @@ class _MethodLookup(AttributeTemplate):
 
 def jit_helper[Function: Callable[..., Any]](function: Function) -> Function:
     """Let compiled code call a function. Called from Python, it is still the plain function."""
-    return register_jitable(**_INLINED)(function)
+    return register_jitable(**_checked(function, _INLINED))(function)
 
 
 def jit_routine[Function: Callable[..., Any]](function: Function) -> Function:
@@ -117,6 +130,8 @@ def specialise[Function: Callable[..., Any]](
 ) -> Function:
     """Machine code for `function`, for arguments of exactly these types. Calls are not type-checked.
 
+    Where a user's methods read globals or closure variables, a call after a change to those compiles again.
+
     :param allocates: let it make arrays, at the price of counting references.
     :param is_long: let other threads run during a call.
     """
@@ -124,8 +139,50 @@ def specialise[Function: Callable[..., Any]](
     with _compiling:
         if key not in _compiled:
             signature = [types.literal(int(a)) if isinstance(a, Constant) else numba.typeof(a) for a in example_args]
-            _compiled[key] = _compile(function, tuple(signature), allocates, is_long)
+            users = [cls for argument in signature for cls in _classes_in(argument) if is_users(cls)]
+            build = functools.partial(_compile, function, tuple(signature), allocates, is_long, is_ours=not users)
+            _compiled[key] = _kept_current(build, users) if users else build()
         return _compiled[key]
+
+
+def _kept_current(build: Callable[[], Any], classes: list[type]) -> Callable[..., Any]:
+    """The machine code for whatever the methods of these classes capture at the time of each call."""
+    versions: dict[Any, Any] = {}
+
+    def refreshed() -> tuple[Captures, Any]:
+        with _compiling:
+            captures = Captures(classes)
+            version = tuple(captures.digests.items())
+            if version not in versions:
+                _drop_stale_code(captures.digests)
+                versions[version] = build()
+            return captures, versions[version]
+
+    latest = refreshed()
+
+    def call(*args: Any) -> Any:
+        nonlocal latest
+        if not latest[0].are_current():
+            latest = refreshed()
+        return latest[1](*args)
+
+    return call
+
+
+def _drop_stale_code(digests: dict[Any, str]) -> None:
+    """Have Numba compile these functions anew, unless that was done for the captures that they have now."""
+    if any(_eras[-1].get(function, digest) != digest for function, digest in digests.items()):
+        _eras.append({})
+    context = cpu_target.typing_context
+    context.refresh()
+    for function in (function for function in digests if function not in _eras[-1]):
+        if is_jitted(function):
+            function.recompile()
+            continue
+        with contextlib.suppress(ValueError):  # it is no helper
+            for template in context.resolve_value_type(function).templates:
+                getattr(template, "_impl_cache", {}).clear()
+    _eras[-1].update(digests)
 
 
 def _kind_of(value: Any) -> Any:
@@ -140,9 +197,7 @@ def _kind_of(value: Any) -> Any:
     return type(value) if type(value) in (bool, float) else numba.typeof(value)
 
 
-def _compile(function: Any, signature: tuple[Any, ...], allocates: bool, is_long: bool) -> Any:
-    modules = {cls.__module__ for argument in signature for cls in _classes_in(argument)}
-    is_ours = all(module.startswith(f"{__package__}.") for module in modules)
+def _compile(function: Any, signature: tuple[Any, ...], allocates: bool, is_long: bool, is_ours: bool) -> Any:
     # Numba names cache files after the function, and does not notice edits to callees in other files.
     # One file per signature also keeps processes that compile at once from mixing up a shared index.
     key = hashlib.sha256(f"{_source_hash()}{signature}".encode()).hexdigest()[:16]
@@ -158,9 +213,10 @@ _dispatchers: list[Any] = []  # they own the machine code
 
 
 def _classes_in(argument: Any) -> list[type]:
-    if not isinstance(argument, types.BaseNamedTuple):
+    if not isinstance(argument, types.BaseTuple):
         return []
-    return [argument.instance_class, *(cls for field in argument.types for cls in _classes_in(field))]
+    own = [argument.instance_class] if isinstance(argument, types.BaseNamedTuple) else []
+    return [*own, *(cls for field in argument.types for cls in _classes_in(field))]
 
 
 @functools.cache

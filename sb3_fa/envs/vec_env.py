@@ -147,6 +147,7 @@ class CompiledVecEnv(VecEnv):
             if seed is not None:
                 self.simulator.rngs[env] = rng_state(seed)
         self._reset_seeds()
+        self._update_dynamics()
         self._move(restarts=True)
         self._is_reset = True
         return self._layout.unflatten(self._step.observations[NOW])
@@ -230,7 +231,12 @@ class CompiledVecEnv(VecEnv):
             raise ValueError(f"The `{attr_name}` of a compiled env cannot change. Make a new one.")
         if attr_name == "_max_episode_steps":
             self.simulator = self.simulator._replace(step_limit=check_count(attr_name, value))
+        dynamics = getattr(self._template, "dynamics", None)
         setattr(self._template, attr_name, value)
+        # The env has built its dynamics from its arguments, and does not read its own attributes again.
+        if attr_name in getattr(dynamics, "_fields", ()) and self._template.dynamics is dynamics:
+            field = np.array(value) if isinstance(getattr(dynamics, attr_name), np.ndarray) else value
+            self._template.dynamics = self._template.dynamics._replace(**{attr_name: field})
         self._update_dynamics()
 
     def _try_out(self, dynamics: Any, states: Any) -> None:
