@@ -1,5 +1,6 @@
 """LSTD, LSTDQ and LSPI."""
 
+import contextlib
 import functools
 from abc import abstractmethod
 from collections.abc import Iterable
@@ -38,6 +39,8 @@ class LeastSquares(DataAlgorithm):
 
     policy: FeaturePolicy
     _run: RecordingRun
+    #: Whether a `learn` or `fit` has ended and its solve has not. Queries then finish it, or fail as it did.
+    _owes_solution = False
 
     def __init__(self, *args: Any, ridge: float = 0.0, **kwargs: Any) -> None:
         self.ridge = ridge
@@ -98,8 +101,13 @@ class LeastSquares(DataAlgorithm):
         return self
 
     def _finish_learning(self) -> None:
-        self._is_solved = True
-        self._solve(is_strict=True)
+        self._is_solved, self._owes_solution = False, True
+        self._solve_if_needed()
+
+    def _start_run(self, resumes: bool) -> None:
+        # Until an episode has terminated, no finite values may fit, and a callback's query must not fail for that.
+        self._owes_solution = False
+        super()._start_run(resumes)
 
     def _solution(self, equations: Equations, is_strict: bool) -> np.ndarray:
         a, b, _ = equations
@@ -112,24 +120,40 @@ class LeastSquares(DataAlgorithm):
         return self._first_weights + change
 
     def _solve_if_needed(self) -> None:
-        if not vars(self).get("_is_solved", True):
-            self._is_solved = True
-            self._solve(is_strict=False)
+        if vars(self).get("_is_solved", True):
+            return
+        try:
+            self._is_solved = True  # already, since the target policy may query this model
+            self._solve(is_strict=self._owes_solution)
+        except BaseException:
+            self._is_solved = False
+            raise
+        self._owes_solution = False
 
     def value(self, observation: Any) -> Any:
         self._solve_if_needed()
         return super().value(observation)
 
     def get_parameters(self) -> dict[str, dict]:
-        self._solve_if_needed()
+        # `save` calls this too, and the experience is worth keeping even if no values fit it yet.
+        with contextlib.suppress(DivergenceError):
+            self._solve_if_needed()
         return super().get_parameters()
 
     def save(self, *args: Any, **kwargs: Any) -> None:
-        self._solve_if_needed()
+        self.get_parameters()  # solves this model, where `save` would solve only its copy
         super().save(*args, **kwargs)
 
+    def _get_state(self) -> dict[str, np.ndarray]:
+        return {**super()._get_state(), **({} if self._is_solved else {"is_unsolved": np.array(True)})}
+
+    def _set_state(self, state: dict[str, np.ndarray]) -> None:
+        super()._set_state(state)
+        self._is_solved, self._owes_solution = "is_unsolved" not in state, "is_unsolved" in state
+
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_first_weights", "_is_solved", "_sums", "_experience"]
+        ours = ["_first_weights", "_is_solved", "_owes_solution", "_sums", "_experience"]
+        return [*super()._excluded_save_params(), *ours]
 
 
 class Evaluator(LeastSquares):

@@ -29,6 +29,8 @@ class RecordingRun(Run):
             self.hand_over(is_last=True)
             capacity = max(model._block_size // model.n_envs, 1)
             self._tapes = RecordingRule.empty(model.n_envs, capacity, model.policy.layout.size)
+        elif self._room == 0:  # the last hand-over failed
+            self.hand_over(is_last=False)
         super().prepare(method, observations, resumes)
 
     def _new_values(self, step: Step) -> tuple[Any, np.ndarray, np.ndarray]:
@@ -83,7 +85,7 @@ class RecordingRun(Run):
         super().restore(state)
         saved = under("tapes/", state)
         (n_envs, longest), capacity = saved["rewards"].shape, int(state["capacity"])
-        if n_envs and not (saved["lengths"].min() >= 0 and saved["lengths"].max() < capacity):
+        if n_envs and not (saved["lengths"].min() >= 0 and saved["lengths"].max() <= capacity):
             raise ValueError("The saved steps are damaged.")
         if n_envs != (self._shape or [0])[0]:
             raise ValueError("The saved steps do not fit the saved envs.")

@@ -206,6 +206,8 @@ class _Agent(FixedPolicy):
     ) -> None:
         super().__init__(name, layout, action_space)
         self._source, self._deterministic = source, deterministic
+        if hasattr(source, "_solve_if_needed"):  # its weights may be waiting for a solve that Ctrl-C cut short
+            source._solve_if_needed()
         self._policy: Any = source if isinstance(source, BasePolicy) else source.policy
         self.normalizer = None if is_normalized else observation_normalizer(source)
         if isinstance(source, Agent) and isinstance(self._policy, ValuePolicy):
