@@ -1,11 +1,15 @@
 """The package's exceptions, and checks that turn a bad argument into an error which names it."""
 
 import difflib
+import importlib.metadata
 import importlib.util
 import inspect
 import math
 import numbers
+import shutil
+import sys
 from collections.abc import Collection, Iterable
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -79,9 +83,22 @@ def require_extra(extra: str, *modules: str) -> None:
     for module in modules:
         if importlib.util.find_spec(module) is None:
             raise ModuleNotFoundError(
-                f'This needs {module}, from the `{extra}` extra. Install it with: pip install "sb3_fa[{extra}]"',
+                f"This needs {module}, from the `{extra}` extra. Install it with: {_install_command(extra)}",
                 name=module,
             )
+
+
+def _install_command(extra: str) -> str:
+    """The `pip` on the PATH may be another Python's, and a venv from uv has none."""
+    # The name is on no index, so it stands only for what is installed already.
+    is_installed = any(each.read_text("RECORD") for each in importlib.metadata.distributions(name=__package__))
+    install = f'pip install "{__package__ if is_installed else Path(__file__).parents[1]}[{extra}]"'
+    python = f'"{sys.executable}"' if " " in sys.executable else sys.executable
+    if importlib.util.find_spec("pip"):
+        return f"{python} -m {install}"
+    if shutil.which("uv"):
+        return f"uv {install} --python {python}"
+    return f"{python} -m ensurepip && {python} -m {install}"
 
 
 def argument_names(cls: type) -> set[str]:
