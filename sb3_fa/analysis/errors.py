@@ -8,7 +8,7 @@ import numpy as np
 
 from sb3_fa.algorithms import collect
 from sb3_fa.data.steps import Steps, read_steps
-from sb3_fa.envs.tabular import TransitionTable
+from sb3_fa.envs.exact import read_table
 from sb3_fa.errors import check_number
 from sb3_fa.features.layout import Layout
 from sb3_fa.policies.target import fixed_policy
@@ -40,24 +40,23 @@ def true_values(
 ) -> ReferenceValues:
     """A policy's exact values on a textbook or toy-text env, weighted by the time spent in each state.
 
+    An env that does not follow its table, for a wrapper or a subclass, is a ValueError.
+
     :param policy: any form that `target_policy` takes.
     :param behavior_policy: whose time in each state counts, if not the policy's own.
     :param deterministic: whether a model given as `policy` acts greedily.
     """
-    task = (gym.make(env) if isinstance(env, str) else env).unwrapped
-    table = TransitionTable.of(task)
-    if table is None:
-        raise ValueError(f"{task} has no transition table. Use `rollout_values`.")
-    states, layout = np.arange(len(table.start)), Layout(task.observation_space)
+    env = gym.make(env) if isinstance(env, str) else env
+    task = env.unwrapped
+    table = read_table(env)
+    states, layout = np.arange(table.n_observations), Layout(task.observation_space)
 
     def probabilities(name: str, source: Any, is_greedy: bool) -> np.ndarray:
         return fixed_policy(name, source, is_greedy, layout, task.action_space).probabilities(states[:, None] * 1.0)
 
     target = probabilities("policy", policy, deterministic)
     behavior = target if behavior_policy is None else probabilities("behavior_policy", behavior_policy, False)
-    return ReferenceValues(
-        states, table.values(target, check_number("gamma", gamma, 0, 1)), table.distribution(behavior)
-    )
+    return ReferenceValues(states, *table.as_observed(target, behavior, check_number("gamma", gamma, 0, 1)))
 
 
 def rollout_values(

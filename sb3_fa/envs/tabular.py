@@ -1,6 +1,6 @@
 """Exact values of tasks with few states."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -16,21 +16,12 @@ class TransitionTable(NamedTuple):
     moves: sparse.csr_array  # (n_states * n_actions, n_states)
     rewards: np.ndarray  # (n_states, n_actions), expected
     start: np.ndarray  # (n_states,)
+    #: Where several states show as one observation: (n_observations, n_states), with each one's share at a reset.
+    shown: np.ndarray | None = None
 
-    @classmethod
-    def of(cls, env: Any) -> TransitionTable | None:
-        """The table of one of our textbook envs, or of one of Gymnasium's toy-text envs. Otherwise None."""
-        if hasattr(env, "transition_table"):
-            return env.transition_table()
-        if not (hasattr(env, "P") and hasattr(env, "initial_state_distrib")):
-            return None
-        shape = len(env.P), len(env.P[0])
-        moves, rewards = sparse.dok_array((shape[0] * shape[1], shape[0])), np.zeros(shape)
-        for pair, (state, action) in enumerate(np.ndindex(shape)):
-            for probability, next_state, reward, terminates in env.P[state][action]:
-                rewards[state, action] += probability * reward
-                moves[pair, next_state] += probability * (not terminates)
-        return cls(moves.tocsr(), rewards, np.asarray(env.initial_state_distrib, dtype=np.float64))
+    @property
+    def n_observations(self) -> int:
+        return len(self.start if self.shown is None else self.shown)
 
     def values(self, policy: np.ndarray, gamma: float) -> np.ndarray:
         """v of each state, under a table of action probabilities."""
@@ -43,6 +34,15 @@ class TransitionTable(NamedTuple):
         """μ: the share of time that the policy spends in each state, with no step limit."""
         visits = self._solve(policy, _ALMOST_ONE, self.start, "T").clip(min=0)
         return visits / visits.sum()
+
+    def as_observed(self, policy: np.ndarray, behavior: np.ndarray, gamma: float) -> tuple[np.ndarray, np.ndarray]:
+        """v and μ of each observation. The states behind one count by the time that `behavior` spends in them."""
+        if self.shown is None:
+            return self.values(policy, gamma), self.distribution(behavior)
+        behind = np.sign(self.shown)
+        values, times = self.values(behind.T @ policy, gamma), self.distribution(behind.T @ behavior)
+        shares = behind @ times
+        return np.divide(behind @ (times * values), shares, out=self.shown @ values, where=shares > 0), shares
 
     def _solve(self, policy: np.ndarray, gamma: float, right_side: np.ndarray, transpose: str) -> np.ndarray:
         n_states, n_pairs = len(self.start), policy.size

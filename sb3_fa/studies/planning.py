@@ -17,7 +17,7 @@ from sb3_fa.algorithms.online import OnlineAlgorithm
 from sb3_fa.algorithms.steppers import CompiledStepper
 from sb3_fa.analysis import ReferenceValues, true_values
 from sb3_fa.envs.atari import game_spec, is_atari
-from sb3_fa.envs.tabular import TransitionTable
+from sb3_fa.envs.exact import has_table
 from sb3_fa.envs.vec_env import OWN_WRAPPERS, CompiledVecEnv, has_step_limit
 from sb3_fa.errors import check_count, check_names
 from sb3_fa.studies.identity import digest
@@ -107,4 +107,4 @@ def _plain_task(env: Any) -> Any:
 
 
 def _exact(task: Any, policies: dict[str, Any]) -> ReferenceValues | None:
-    return None if TransitionTable.of(task) is None else true_values(task, **policies)
+    return true_values(task, **policies) if has_table(task) else None

@@ -13,7 +13,7 @@ from sb3_fa.algorithms.pacing import STEPS_UNTIL_DUE
 from sb3_fa.analysis import ReferenceValues, rollout_values, true_values
 from sb3_fa.analysis.errors import extended_limit
 from sb3_fa.callbacks import ValueErrorCallback
-from sb3_fa.envs.tabular import TransitionTable
+from sb3_fa.envs.exact import has_table
 
 
 class ZooValueError(ValueErrorCallback):
@@ -49,7 +49,7 @@ def _reference(manager: Any, model: Any, env: VecEnv) -> ReferenceValues:
     """Exact values where the task has a table that no wrapper has changed, and else those of rollouts."""
     policy = {"policy": model.target_policy, "gamma": model.gamma, "deterministic": model.target_deterministic}
     task = env.get_attr("unwrapped", 0)[0]
-    if TransitionTable.of(task) is not None and not (manager.env_wrapper or manager.vec_env_wrapper):
+    if not (manager.env_wrapper or manager.vec_env_wrapper) and has_table(task):
         return true_values(task, behavior_policy=model.behavior_policy, **policy)
     kwargs = manager.eval_env_kwargs
     limit = kwargs.get("max_episode_steps", gym.spec(manager.env_name.gym_id).max_episode_steps) or -1
