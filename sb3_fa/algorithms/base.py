@@ -16,6 +16,7 @@ from sb3_fa.algorithms.checkpoint import append_state, open_checkpoint
 from sb3_fa.algorithms.games import game_as_before, game_as_saved, game_for
 from sb3_fa.algorithms.options import check_keywords
 from sb3_fa.algorithms.schedules import constant_of
+from sb3_fa.algorithms.unused import RefusesUnused
 from sb3_fa.algorithms.wrapping import as_vec_env, env_from_id, normalized_keys
 from sb3_fa.errors import argument_names, check_count, check_flag, check_names, check_number
 from sb3_fa.files import atomic_write
@@ -27,7 +28,7 @@ from sb3_fa.rng import rng_state
 _ANY_ACTIONS = (spaces.Discrete, spaces.Box, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
-class ValueAlgorithm(BaseAlgorithm):
+class ValueAlgorithm(BaseAlgorithm, RefusesUnused):
     """The arguments that every algorithm takes.
 
     :param policy: a policy's name, such as "TilePolicy", or its class.
@@ -95,8 +96,10 @@ class ValueAlgorithm(BaseAlgorithm):
         self.target_deterministic = target_deterministic
         if _init_setup_model and env is not None:
             self._setup_model()
+            self._refuse_unused_by_parts()
         elif _init_setup_model and not self.fits:
             raise ValueError("`env` is needed, for its observation and action spaces.")
+        self._refuse_unused(learning_rate=learning_rate)
 
     @classmethod
     def argument_names(cls) -> set[str]:
@@ -275,6 +278,7 @@ class ValueAlgorithm(BaseAlgorithm):
             model = super().load(file, env, device, custom_objects, print_system_info, force_reset, **kwargs)
         model._set_state(state)
         model.set_random_seed(kwargs.get("seed"))
+        model._refuse_unused_on_load(kwargs)
         return model
 
 

@@ -44,6 +44,9 @@ class _Collector(PredictionAlgorithm):
         self._chosen: list[np.ndarray] = []
         return RecordingRun(self)
 
+    def _refuse_unused(self, **arguments: Any) -> None:
+        """`collect` gives every option, whatever the form of the policy."""
+
     def _method(self) -> Method:
         return Method(SAMPLED, self.gamma)
 

@@ -1,5 +1,6 @@
 """Sarsa, Monte Carlo control and Q-learning."""
 
+from collections.abc import Collection
 from typing import Any
 
 from sb3_fa.algorithms.base import ActionValues
@@ -8,6 +9,7 @@ from sb3_fa.algorithms.options import check_correction, check_lookahead, check_t
 from sb3_fa.algorithms.roles import Roles
 from sb3_fa.algorithms.run import Method
 from sb3_fa.algorithms.schedules import falling
+from sb3_fa.algorithms.unused import Unused
 from sb3_fa.errors import check_count, check_flag, check_number
 from sb3_fa.rules.actors import GreedyActor
 from sb3_fa.rules.learner import EXPECTED, MAXIMUM, SAMPLED
@@ -54,6 +56,13 @@ class ControlAlgorithm(ActionValues, OnlineAlgorithm):
         if self.exploration_steps is not None:
             self.exploration_steps = check_count("exploration_steps", self.exploration_steps, low=0)
 
+    def _unused_options(self, given: Collection[str]) -> Unused:
+        yield from super()._unused_options(given)
+        if self.target_policy is not None:
+            for name in ("initial_eps", "final_eps", "fraction", "steps"):
+                if getattr(self, f"exploration_{name}"):
+                    yield f"exploration_{name}", "beside a `target_policy`, which is followed as it is"
+
     def _new_actor(self, roles: Roles) -> Any:
         return GreedyActor() if self._target is None else roles.follow(self._target)
 
@@ -76,7 +85,7 @@ class Sarsa(ControlAlgorithm):
     :param trace: "dutch" (true online; the default), "replacing" or "accumulating" (the only one for networks).
     :param expected: bootstrap from the mean action value under the policy, and not from the next action.
     :param average_reward_rate: β, the step size of the average reward. It selects differential Sarsa, which has
-        no discount, so `gamma` is then unused.
+        no discount, and so takes no `gamma` but 1.
     """
 
     def __init__(
@@ -110,6 +119,11 @@ class Sarsa(ControlAlgorithm):
             self.average_reward_rate = check_number("average_reward_rate", self.average_reward_rate, 0, 1)
             if self.trace_decay:
                 raise ValueError("`average_reward_rate` does not combine with `trace_decay`. Use `n_steps`.")
+
+    def _unused_options(self, given: Collection[str]) -> Unused:
+        yield from super()._unused_options(given)
+        if self.average_reward_rate is not None and self.gamma != 1:
+            yield "gamma", "beside `average_reward_rate`, which has no discount"
 
     def _method(self) -> Method:
         bootstrap = EXPECTED if self.expected else SAMPLED

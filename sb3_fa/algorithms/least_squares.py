@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +15,8 @@ from sb3_fa.algorithms.options import check_lookahead, check_takes_batches
 from sb3_fa.algorithms.recording import RecordingRun
 from sb3_fa.algorithms.roles import Roles
 from sb3_fa.algorithms.run import Method
+from sb3_fa.algorithms.schedules import constant_of
+from sb3_fa.algorithms.unused import Unused
 from sb3_fa.data.steps import Steps
 from sb3_fa.errors import DivergenceError, check_count, check_names, check_number
 from sb3_fa.policies.linear import FeaturePolicy
@@ -32,7 +34,7 @@ class LeastSquares(DataAlgorithm):
     """Solves for the weights from all the experience so far. The other arguments are `DataAlgorithm`'s.
 
     `learn` and `fit` solve as they end. In between, `value`, `q_values`, `predict` and `save` solve when called.
-    There is no step size, so `learning_rate` is unused.
+    There is no step size, and so no `learning_rate`.
 
     :param ridge: added to the diagonal of A, which is a sum over steps. It pulls values towards `initial_value`.
     """
@@ -63,6 +65,12 @@ class LeastSquares(DataAlgorithm):
             )
         super()._check_arguments()
         self.ridge = check_number("ridge", self.ridge, 0)
+
+    def _unused_options(self, given: Collection[str]) -> Unused:
+        yield from super()._unused_options(given)
+        # The Zoo loads every model with a rate of 0.
+        if constant_of(self.learning_rate) != 0:
+            yield "learning_rate", f"on {type(self).__name__}, which solves for its weights and takes no steps"
 
     def _new_run(self) -> RecordingRun:
         return RecordingRun(self)
@@ -277,6 +285,11 @@ class LSTDQ(ActionLeastSquares, Evaluator):
     def _check_arguments(self) -> None:
         super()._check_arguments()
         self.exploration_rate = check_number("exploration_rate", self.exploration_rate, 0, 1)
+
+    def _unused_options(self, given: Collection[str]) -> Unused:
+        yield from super()._unused_options(given)
+        if self.behavior_policy is not None and self.exploration_rate:
+            yield "exploration_rate", "beside a `behavior_policy`, which is followed as it is"
 
     def _new_actor(self, roles: Roles) -> Any:
         if self.behavior_policy is None:

@@ -73,6 +73,7 @@ class DataAlgorithm(OnlineAlgorithm):
         self.observation_space, self.action_space, self.n_envs = observation_space, action_space, 1
         try:
             self._setup_model()
+            self._refuse_unused_by_parts()
         except ValueError:
             vars(self).pop("policy", None)
             raise

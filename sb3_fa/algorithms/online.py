@@ -12,10 +12,12 @@ from stable_baselines3.common.utils import safe_mean
 
 from sb3_fa.algorithms.base import ValueAlgorithm
 from sb3_fa.algorithms.interrupts import Interrupts
+from sb3_fa.algorithms.own_rules import unused_by_rule
 from sb3_fa.algorithms.pacing import NEVER, Pacer
 from sb3_fa.algorithms.roles import Roles
 from sb3_fa.algorithms.run import Method, Run
 from sb3_fa.algorithms.schedules import checked_step_size, constant_of, grid_cell
+from sb3_fa.algorithms.unused import Unused
 from sb3_fa.algorithms.wrapping import check_env_fits
 from sb3_fa.errors import check_count
 from sb3_fa.policies.linear import FeaturePolicy
@@ -39,6 +41,10 @@ class OnlineAlgorithm(ValueAlgorithm):
 
     def _new_run(self) -> Run:
         return Run(self)
+
+    def _unused_by_parts(self) -> Unused:
+        yield from super()._unused_by_parts()
+        yield from unused_by_rule(self)
 
     @abstractmethod
     def _new_actor(self, roles: Roles) -> Any:

@@ -41,6 +41,8 @@ class GradientPrediction(PredictionAlgorithm):
         :param batch_size: the samples whose updates are averaged. None is the whole set.
         :param n_epochs: passes over the data. By default 10, or more for a small set.
         """
+        if getattr(self, "trace", None) == "replacing" and getattr(self, "trace_decay", 0):
+            raise ValueError("`trace` has no effect on `fit`, which replays λ-returns and has no replacing form.")
         transitions = self._transitions(data)
         sizes = self._replay_sizes(len(transitions), batch_size, n_epochs)
         steps = Steps.joined(self._blocks(transitions))

@@ -231,12 +231,12 @@ class CompiledVecEnv(VecEnv):
             raise ValueError(f"The `{attr_name}` of a compiled env cannot change. Make a new one.")
         if attr_name == "_max_episode_steps":
             self.simulator = self.simulator._replace(step_limit=check_count(attr_name, value))
-        dynamics = getattr(self._template, "dynamics", None)
+        dynamics: Any = getattr(self._template, "dynamics", None)
         setattr(self._template, attr_name, value)
         # The env has built its dynamics from its arguments, and does not read its own attributes again.
         if attr_name in getattr(dynamics, "_fields", ()) and self._template.dynamics is dynamics:
             field = np.array(value) if isinstance(getattr(dynamics, attr_name), np.ndarray) else value
-            self._template.dynamics = self._template.dynamics._replace(**{attr_name: field})
+            self._template.dynamics = dynamics._replace(**{attr_name: field})
         self._update_dynamics()
 
     def _try_out(self, dynamics: Any, states: Any) -> None:
@@ -247,7 +247,11 @@ class CompiledVecEnv(VecEnv):
     def _update_dynamics(self) -> None:
         dynamics = self._read_dynamics()[1]
         if dynamics is not self.simulator.dynamics:
-            self._try_out(dynamics, self.simulator.states if self._is_reset else [])
+            try:
+                self._try_out(dynamics, self.simulator.states if self._is_reset else [])
+            except ValueError:
+                self._template.dynamics = self.simulator.dynamics
+                raise
             self.simulator, self._advance = self.simulator._replace(dynamics=dynamics), None
 
     def env_method(self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any) -> list[Any]:

@@ -29,13 +29,20 @@ _SETTINGS = ("observation_space", "action_space", "n_envs", "handle_timeout_term
 
 @jit_leaf
 def _look_ahead(
-    rewards: np.ndarray, ends: np.ndarray, newest: int, times: np.ndarray, envs: np.ndarray, window: np.ndarray
+    rewards: np.ndarray,
+    ends: np.ndarray,
+    dones: np.ndarray,
+    newest: int,
+    times: np.ndarray,
+    envs: np.ndarray,
+    window: np.ndarray,
 ) -> None:
     """Write the rewards from each time on into its row of `window`, and move `times` to the last of those steps."""
     for i in range(len(times)):
         for k in range(window.shape[1]):
             window[i, k] = rewards[times[i], envs[i]]
-            if ends[times[i], envs[i]] or times[i] == newest or k == window.shape[1] - 1:
+            # Rows that were written straight into SB3's arrays have only `dones`.
+            if ends[times[i], envs[i]] or dones[times[i], envs[i]] or times[i] == newest or k == window.shape[1] - 1:
                 break
             times[i] = (times[i] + 1) % len(rewards)
 
@@ -60,8 +67,11 @@ class ArrayReplayBuffer(NStepReplayBuffer):
         optimize_memory_usage: bool = False,
         handle_timeout_termination: bool = True,
         n_steps: int = 1,
-        gamma: float = 0.99,
+        gamma: float | None = None,
     ) -> None:
+        if gamma is None and n_steps != 1:
+            raise ValueError("A buffer with `n_steps` needs the algorithm's `gamma` too, which SB3 does not hand on.")
+        gamma = 0.99 if gamma is None else gamma
         # SB3's constructor would allocate every image twice over, and refuses Dict and Tuple spaces.
         self.observation_space, self.action_space, self.device = observation_space, action_space, get_device(device)
         self.n_envs, self.buffer_size = n_envs, max(check_count("buffer_size", buffer_size) // n_envs, 1)
@@ -157,13 +167,13 @@ class ArrayReplayBuffer(NStepReplayBuffer):
         else:
             times, envs = np.divmod(rows, self.n_envs)
             ahead, window = times % self.buffer_size, np.zeros((len(rows), min(n_steps, self.buffer_size)), np.float32)
-            _look_ahead(self.rewards, self.ends, newest, ahead, envs, window)
+            _look_ahead(self.rewards, self.ends, self.dones, newest, ahead, envs, window)
             rewards = self._normalize_reward(window, env) @ gamma ** np.arange(window.shape[1])
             discounts, lasts = gamma ** ((ahead - times) % self.buffer_size + 1.0), ahead * self.n_envs + envs
         first_action, following = getattr(self.action_space, "start", 0), None
         if next_actions:
             following = self.actions.take(lasts + self.n_envs, mode="wrap").astype(np.int64) - first_action
-            following[self.ends.take(lasts) | (lasts // self.n_envs == newest)] = -1
+            following[self.ends.take(lasts) | (self.dones.take(lasts) > 0) | (lasts // self.n_envs == newest)] = -1
         return Batch(
             self._normalize_obs(map_parts(lambda store: _take(store, rows), self.observations), env),
             actions - first_action if first_action else actions,

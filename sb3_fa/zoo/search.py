@@ -17,12 +17,13 @@ def sample(algorithm: str, config: dict[str, Any], trial: Any) -> dict[str, Any]
     else:
         trial.suggest_float("initial_learning_rate", 1e-4, 1.0, log=True)
     # For a predictor, γ is part of the question.
-    if algorithm in (*_CONTROL, "lspi"):
+    if algorithm in (*_CONTROL, "lspi") and config.get("average_reward_rate") is None:
         trial.suggest_float("one_minus_gamma", 1e-4, 0.1, log=True)
-    if algorithm in _CONTROL:
+    if algorithm in _CONTROL and config.get("target_policy") is None:
         trial.suggest_float("exploration_initial_eps", 0.0, 1.0)
         trial.suggest_float("exploration_final_eps", 0.0, 0.2)
-        trial.suggest_float("exploration_fraction", 0.0, 1.0)
+        if config.get("exploration_steps") is None:
+            trial.suggest_float("exploration_fraction", 0.0, 1.0)
     if not config.get("correction") and config.get("objective", "td") == "td":
         n_steps = trial.suggest_categorical("n_steps", [1, 2, 4, 8, 16]) if algorithm in _TAKES_N_STEPS else 1
         n_steps = config.get("n_steps", 1) if algorithm == "lstd" else n_steps

@@ -37,7 +37,8 @@ def test_figure_9_1():
 
 @pytest.mark.parametrize("algorithm", [TDPrediction, LSTD])
 def test_figure_9_2_left(algorithm):
-    model = algorithm("TilePolicy", WALK, lambda progress: 1e-3 * progress, **TEN_GROUPS).learn(1e7)
+    rate = None if algorithm is LSTD else lambda progress: 1e-3 * progress
+    model = algorithm("TilePolicy", WALK, rate, **TEN_GROUPS).learn(1e7)
     assert model.policy.weights[[0, -1]] == pytest.approx([-0.6932, 0.7305], abs=0.012)
     assert value_error(model, true_values(WALK, gamma=1)) == pytest.approx(0.1167, abs=0.005)
 
@@ -45,7 +46,8 @@ def test_figure_9_2_left(algorithm):
 @pytest.mark.parametrize("algorithm", [TDPrediction, MonteCarloPrediction, LSTD])
 def test_the_boyan_weights(algorithm):
     features = {"features": gym.make(BOYAN).unwrapped.features}
-    model = algorithm("LinearPolicy", BOYAN, lambda progress: 0.01 * progress, gamma=1, seed=0, policy_kwargs=features)
+    rate = None if algorithm is LSTD else lambda progress: 0.01 * progress
+    model = algorithm("LinearPolicy", BOYAN, rate, gamma=1, seed=0, policy_kwargs=features)
     assert model.learn(5e5).policy.weights == pytest.approx([-24, -16, -8, 0], abs=0.1)
 
 

@@ -84,7 +84,7 @@ def test_the_uncovered_share():
 def test_the_callback_keeps_the_best_model(algorithm, tmp_path):
     exact = true_values(BOYAN, gamma=1)
     callback = ValueErrorCallback(exact, 500, tmp_path)
-    algorithm("LinearPolicy", BOYAN, 0.5, gamma=1, seed=0).learn(10_000, callback)
+    algorithm("LinearPolicy", BOYAN, None if algorithm is LSTD else 0.5, gamma=1, seed=0).learn(10_000, callback)
     assert callback.timesteps == list(range(500, 10_001, 500))
     assert value_error(algorithm.load(tmp_path / "best_model"), exact) == min(callback.errors) < callback.errors[0]
 

@@ -86,7 +86,8 @@ def setups(algorithm, count):
         ]
         policy, policy_kwargs = pick(rng, features[: 1 if algorithm in PREDICTION else None])
         options = {name: pick(rng, OPTIONS[name]) for name in sorted(OPTIONS.keys() & algorithm.argument_names())}
-        options.update(gamma=pick(rng, [0, 0.5, 0.9]), learning_rate=STEP_SIZE)
+        options["gamma"] = 1 if options.get("average_reward_rate") else pick(rng, [0, 0.5, 0.9])
+        options["learning_rate"] = None if algorithm in LEAST_SQUARES else STEP_SIZE
         space, actions = random_space(rng), spaces.Discrete(rng.integers(1, 7), start=rng.integers(-1, 2))
         endings, n_envs = pick(rng, ENDINGS), pick(rng, [1, 1, 3])
         if algorithm in (*CONTROL, *DEEP):

@@ -55,7 +55,10 @@ class Acting(Networks):
         if env.has_attr("action_masks"):
             self._masks = MaskReader(env, self._allowed)
             self._masks.read([], [])
-        if self._is_linear and self._n_calls == 0:
+        self._match_normalization()
+
+    def _match_normalization(self) -> None:
+        if self._is_linear and self._n_calls == self._n_updates == 0:
             self.policy.forget_bounds(normalized_keys(self._vec_normalize_env))
 
     @property

@@ -14,7 +14,7 @@ from stable_baselines3.common.utils import FloatSchedule
 from stable_baselines3.dqn.dqn import DQN as StockDQN
 
 from sb3_fa.algorithms.checkpoint import append_state, decoded, open_checkpoint, read_attributes
-from sb3_fa.algorithms.deep.acting import Acting
+from sb3_fa.algorithms.deep.filling import Filling
 from sb3_fa.algorithms.deep.memory import STOCK_BUFFERS, Memory
 from sb3_fa.algorithms.deep.networks import as_completed
 from sb3_fa.algorithms.deep.presets import preset_arguments
@@ -46,7 +46,7 @@ _LEAST_PRIORITY = 1e-6
 _IMAGES_TO_MEASURE = 1500
 
 
-class DQN(Memory, Acting):
+class DQN(Memory, Filling):
     """SB3's DQN, with its arguments, defaults, schedule and logs, and these besides.
 
     :param double: the online network chooses the next action, and the target network values it.
@@ -114,6 +114,8 @@ class DQN(Memory, Acting):
             if learning_rate is _SB3_RATE and self._is_linear:
                 self.learning_rate = _LINEAR_RATE_FACTOR * self.policy.default_learning_rate
                 self._setup_lr_schedule()
+            self._refuse_unused_by_parts()
+        self._refuse_unused()
 
     @classmethod
     def from_preset(cls, name: str, env: GymEnv | str, n_envs: int | None = None, **kwargs: Any) -> Self:
@@ -214,6 +216,7 @@ class DQN(Memory, Acting):
         return self
 
     def train(self, gradient_steps: int, batch_size: int = 100) -> None:
+        self._prepare_to_train()
         if self._is_warming_up:
             return
         if not self._is_ready_to_update:
@@ -307,6 +310,7 @@ class DQN(Memory, Acting):
                 kwargs["policy_kwargs"] = as_completed(kwargs["policy_kwargs"], *decoded(saved, "policy_kwargs"))
             env = game_as_saved(env, file)
             model = super().load(file, env, device, custom_objects, print_system_info, force_reset, **kwargs)
+        model._refuse_unused_on_load(kwargs)
         if state and "seed" not in kwargs:
             model._rng.bit_generator.state = json.loads(state["rng"].item())
         if isinstance(model.policy, ValuePolicy):

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+from collections.abc import Collection
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,6 +11,7 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.dqn.dqn import DQN as StockDQN
 from stable_baselines3.her import HerReplayBuffer
 
+from sb3_fa.algorithms.unused import RefusesUnused, Unused
 from sb3_fa.data.transitions import parts_of, space_parts
 from sb3_fa.features.layout import Layout
 from sb3_fa.files import atomic_write, with_default_suffix
@@ -19,7 +21,7 @@ from sb3_fa.rules.batch import Batch
 STOCK_BUFFERS = (ReplayBuffer, DictReplayBuffer, NStepReplayBuffer)
 
 
-class Memory(StockDQN):
+class Memory(StockDQN, RefusesUnused):
     """Our own buffers serve every option. Any other one gives its samples as it does in SB3."""
 
     #: Whether the target needs the action that followed.
@@ -64,6 +66,26 @@ class Memory(StockDQN):
                 kwargs = {"n_steps": self.n_steps, "gamma": self.gamma, **kwargs}
             given = self.buffer_size, self.observation_space, self.action_space
             self.replay_buffer = cls(*given, device=self.device, n_envs=self.n_envs, **kwargs)
+
+    def _unused_options(self, given: Collection[str]) -> Unused:
+        yield from super()._unused_options(given)
+        if not self.prioritized and "prioritized" not in given:
+            yield from ((name, "without prioritized=True") for name in ("priority_exponent", "importance_exponent"))
+
+    def _unused_by_parts(self) -> Unused:
+        yield from super()._unused_by_parts()
+        buffer, kwargs = self.replay_buffer, self.replay_buffer_kwargs
+        if buffer is None:
+            return
+        n_steps, is_ours = getattr(buffer, "n_steps", 1), isinstance(buffer, ArrayReplayBuffer)
+        # With another library's buffer, SB3 names this one itself, in a warning that its users rely on.
+        if is_ours and self.n_steps not in (1, n_steps):
+            yield "n_steps", f"beside the {n_steps} in `replay_buffer_kwargs`"
+        gamma = kwargs.get("gamma", getattr(buffer, "gamma", self.gamma))
+        if gamma != self.gamma and (isinstance(buffer, NStepReplayBuffer) or n_steps > 1):
+            yield "gamma", f"unless the model's ({self.gamma}) and that in `replay_buffer_kwargs` ({gamma}) agree"
+        if self.optimize_memory_usage and is_ours and not buffer.compresses:
+            yield "optimize_memory_usage", f"on {type(buffer).__name__}. Leave out `replay_buffer_class`"
 
     def set_env(self, *args: Any, **kwargs: Any) -> None:
         super().set_env(*args, **kwargs)

@@ -1,0 +1,50 @@
+"""Training on a replay buffer that the user has filled or loaded, and not `learn`."""
+
+from typing import Any
+
+from stable_baselines3.common.logger import Logger
+
+from sb3_fa.algorithms.deep.acting import Acting
+from sb3_fa.data import as_transitions
+
+
+class Filling(Acting):
+    """Linear features take their missing ranges from such a buffer, as they do from the data of a `fit`."""
+
+    replay_buffer: Any
+    _is_in_learn = False
+
+    def learn(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            self._is_in_learn = True
+            return super().learn(*args, **kwargs)
+        finally:
+            self._is_in_learn = False
+
+    def _prepare_to_train(self) -> None:
+        if self._is_in_learn:
+            return
+        if self.replay_buffer is None:
+            raise ValueError("The model has no replay buffer, since it has no env. Pass `env`, or load a buffer.")
+        if not hasattr(self, "_logger"):
+            self._logger = Logger(None, [])
+        self._match_normalization()
+        if self._is_warming_up:
+            self._take_ranges_from_buffer()
+
+    def _start_acting(self, env: Any) -> None:
+        super()._start_acting(env)
+        if self._is_warming_up and self.replay_buffer.size() * self.n_envs >= self.policy.warmup_length(self.n_envs):
+            self._take_ranges_from_buffer()
+
+    def _take_ranges_from_buffer(self) -> None:
+        data, normalizer, layout = as_transitions(self.replay_buffer), self._vec_normalize_env, self.policy.layout
+        seen = data.observations, data.next_observations
+        blocks = [layout.rows_of(normalizer.normalize_obs(field) if normalizer else field) for field in seen]
+        for rows in blocks:
+            layout.check(rows)
+        self.policy.ranges.freeze_around(blocks)
+        self.q_net_target.load_state_dict(self.policy.state_dict())
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_is_in_learn"]
