@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from sb3_fa.policies.atari import AtariLinearPolicy
-from sb3_fa.policies.plain import LinearPolicy
 
 #: An option's name, and the rest of the sentence that says why it has no effect.
 type Unused = Iterator[tuple[str, str]]
@@ -39,7 +38,7 @@ class RefusesUnused:
             # To an evaluator, no target is a uniformly random one.
             if target is None and (model.target_deterministic or not model.fits):
                 yield "target_deterministic", "without a `target_policy`"
-            if model.target_deterministic and isinstance(target, list | tuple | np.ndarray) and _draws(target):
+            if model.target_deterministic and type(target) in (list, tuple, np.ndarray) and _draws(target):
                 yield "target_deterministic", "on action probabilities, which are followed as they are"
 
     def _refuse_unused(self, **arguments: Any) -> None:
@@ -82,12 +81,8 @@ def _unused_by_policy(policy: Any, given: dict[str, Any]) -> Unused:
         yield "activation_fn", "on a network with no layers after its features extractor. Give a `net_arch`"
     if given.get("dueling") and getattr(policy, "state_values", False):
         yield "dueling", "on state values, which have no advantages"
-    if isinstance(policy, AtariLinearPolicy) and policy.kind == "blob-prost":
-        for name in filter(given.get, ("remove_background", "warmup_steps")):
-            yield name, "on 'blob-prost', which has no background to find"
-    has_no_range = isinstance(policy, LinearPolicy) and (given.get("features") is not None or policy.is_sparse)
-    if has_no_range and "warmup_steps" in given:
-        yield "warmup_steps", "on a table or on your own `features`, which have no range to find"
+    if given.get("remove_background") and isinstance(policy, AtariLinearPolicy) and policy.kind == "blob-prost":
+        yield "remove_background", "on 'blob-prost', which has no background"
     if given.get("groups") is not None and np.ndim(wrap := given.get("wrap", False)) == 1:
         wrapped = np.flatnonzero(wrap) if np.asarray(wrap).dtype == bool else wrap
         for dimension in sorted(set(wrapped).difference(*given["groups"]))[:1]:

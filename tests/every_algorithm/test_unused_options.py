@@ -55,7 +55,7 @@ def test_an_option_with_no_effect_is_named(algorithm, name, options):
         (Sarsa, "CnnPolicy", spaces.Box(0, 255, (1, 36, 36), "uint8"), "activation_fn", th.nn.Tanh),
         (DQN, "CnnPolicy", spaces.Box(0, 255, (1, 36, 36), "uint8"), "activation_fn", th.nn.Tanh),
         (TDPrediction, "MlpPolicy", None, "dueling", True),
-        (Sarsa, "LinearPolicy", spaces.Discrete(3), "warmup_steps", 10),
+        (Sarsa, "AtariLinearPolicy", spaces.Box(0, 255, (6, 210, 160), "uint8"), "remove_background", True),
     ],
 )
 def test_an_option_that_the_policy_has_no_use_for_is_named(algorithm, policy, space, name, value):

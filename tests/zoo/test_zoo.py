@@ -93,7 +93,8 @@ def test_optimize_and_train_a_trial(algorithm, env_id, run):
     common = f"train --algo {algorithm} --env {env_id} -n 3000 --storage study.log --study-name s --seed 0"
     trials = run(f"{common} -optimize --n-trials 6 --n-evaluations 2 --eval-episodes 1 --no-optim-plots")
     assert [model.num_timesteps for model, _ in trials] == [3000] * 6
-    assert len({model.gamma for model, _ in trials}) == (1 if ALGORITHMS[algorithm].state_values else 6)
+    has_fixed_gamma = ALGORITHMS[algorithm].state_values or "AccessControl" in env_id
+    assert len({model.gamma for model, _ in trials}) == (1 if has_fixed_gamma else 6)
     assert len({(model.lr_schedule(1), getattr(model, "ridge", 0)) for model, _ in trials}) == 6
     chosen, again = trials[2][0], run(f"{common} --trial-id 2")[-1][0]
     assert (again._method(), again.lr_schedule(0.5)) == (chosen._method(), chosen.lr_schedule(0.5))
