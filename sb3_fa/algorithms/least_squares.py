@@ -1,8 +1,9 @@
 """LSTD, LSTDQ and LSPI."""
 
+import contextlib
 import functools
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +15,8 @@ from sb3_fa.algorithms.options import check_lookahead, check_takes_batches
 from sb3_fa.algorithms.recording import RecordingRun
 from sb3_fa.algorithms.roles import Roles
 from sb3_fa.algorithms.run import Method
+from sb3_fa.algorithms.schedules import constant_of
+from sb3_fa.algorithms.unused import Unused
 from sb3_fa.data.steps import Steps
 from sb3_fa.data.thinning import Thinned
 from sb3_fa.errors import DivergenceError, check_count, check_names, check_number
@@ -32,13 +35,15 @@ class LeastSquares(DataAlgorithm):
     """Solves for the weights from all the experience so far. The other arguments are `DataAlgorithm`'s.
 
     `learn` and `fit` solve as they end. In between, `value`, `q_values`, `predict` and `save` solve when called.
-    There is no step size, so `learning_rate` is unused.
+    There is no step size, and so no `learning_rate`.
 
     :param ridge: added to the diagonal of A, which is a sum over steps. It pulls values towards `initial_value`.
     """
 
     policy: FeaturePolicy
     _run: RecordingRun
+    #: Whether a `learn` or `fit` has ended and its solve has not. Queries then finish it, or fail as it did.
+    _owes_solution = False
 
     def __init__(self, *args: Any, ridge: float = 0.0, **kwargs: Any) -> None:
         self.ridge = ridge
@@ -61,6 +66,12 @@ class LeastSquares(DataAlgorithm):
             )
         super()._check_arguments()
         self.ridge = check_number("ridge", self.ridge, 0)
+
+    def _unused_options(self, given: Collection[str]) -> Unused:
+        yield from super()._unused_options(given)
+        # The Zoo loads every model with a rate of 0.
+        if constant_of(self.learning_rate) != 0:
+            yield "learning_rate", f"on {type(self).__name__}, which solves for its weights and takes no steps"
 
     def _new_run(self) -> RecordingRun:
         return RecordingRun(self)
@@ -99,8 +110,13 @@ class LeastSquares(DataAlgorithm):
         return self
 
     def _finish_learning(self) -> None:
-        self._is_solved = True
-        self._solve(is_strict=True)
+        self._is_solved, self._owes_solution = False, True
+        self._solve_if_needed()
+
+    def _start_run(self, resumes: bool) -> None:
+        # Until an episode has terminated, no finite values may fit, and a callback's query must not fail for that.
+        self._owes_solution = False
+        super()._start_run(resumes)
 
     def _solution(self, equations: Equations, is_strict: bool) -> np.ndarray:
         a, b, _ = equations
@@ -113,24 +129,40 @@ class LeastSquares(DataAlgorithm):
         return self._first_weights + change
 
     def _solve_if_needed(self) -> None:
-        if not vars(self).get("_is_solved", True):
-            self._is_solved = True
-            self._solve(is_strict=False)
+        if vars(self).get("_is_solved", True):
+            return
+        try:
+            self._is_solved = True  # already, since the target policy may query this model
+            self._solve(is_strict=self._owes_solution)
+        except BaseException:
+            self._is_solved = False
+            raise
+        self._owes_solution = False
 
     def value(self, observation: Any, action_masks: Any = None) -> Any:
         self._solve_if_needed()
         return super().value(observation, action_masks)
 
     def get_parameters(self) -> dict[str, dict]:
-        self._solve_if_needed()
+        # `save` calls this too, and the experience is worth keeping even if no values fit it yet.
+        with contextlib.suppress(DivergenceError):
+            self._solve_if_needed()
         return super().get_parameters()
 
     def save(self, *args: Any, **kwargs: Any) -> None:
-        self._solve_if_needed()
+        self.get_parameters()  # solves this model, where `save` would solve only its copy
         super().save(*args, **kwargs)
 
+    def _get_state(self) -> dict[str, np.ndarray]:
+        return {**super()._get_state(), **({} if self._is_solved else {"is_unsolved": np.array(True)})}
+
+    def _set_state(self, state: dict[str, np.ndarray]) -> None:
+        super()._set_state(state)
+        self._is_solved, self._owes_solution = "is_unsolved" not in state, "is_unsolved" in state
+
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_first_weights", "_is_solved", "_sums", "_experience"]
+        ours = ["_first_weights", "_is_solved", "_owes_solution", "_sums", "_experience"]
+        return [*super()._excluded_save_params(), *ours]
 
 
 class Evaluator(LeastSquares):
@@ -282,6 +314,11 @@ class LSTDQ(ActionLeastSquares, Evaluator):
     def _check_arguments(self) -> None:
         super()._check_arguments()
         self.exploration_rate = check_number("exploration_rate", self.exploration_rate, 0, 1)
+
+    def _unused_options(self, given: Collection[str]) -> Unused:
+        yield from super()._unused_options(given)
+        if self.behavior_policy is not None and self.exploration_rate:
+            yield "exploration_rate", "beside a `behavior_policy`, which is followed as it is"
 
     def _new_actor(self, roles: Roles) -> Any:
         if self.behavior_policy is None:

@@ -1,5 +1,6 @@
 """The forms that a policy to be evaluated can take, behind one interface."""
 
+import copy
 import functools
 import hashlib
 import inspect
@@ -197,7 +198,9 @@ class _Function(FixedPolicy):
         return self._choices(rows).astype(self.action_space.dtype)
 
     def _choices(self, rows: np.ndarray) -> np.ndarray:
-        actions, shape = [self._function(self.layout.unflatten(row)) for row in rows], self.action_space.shape
+        # The function may overwrite one array with each choice.
+        actions = [copy.copy(self._function(self.layout.unflatten(row))) for row in rows]
+        shape = self.action_space.shape
         for action in actions:
             # A tuple is most likely what `predict` returns.
             if isinstance(action, tuple) or np.size(action) != math.prod(shape):
@@ -220,6 +223,8 @@ class _Agent(FixedPolicy):
     ) -> None:
         super().__init__(name, layout, action_space)
         self._source, self._deterministic = source, deterministic
+        if hasattr(source, "_solve_if_needed"):  # its weights may be waiting for a solve that Ctrl-C cut short
+            source._solve_if_needed()
         self._policy: Any = source if isinstance(source, BasePolicy) else source.policy
         self._normalizer = observation_normalizer(source)
         has_env = getattr(source, "env", None) is not None

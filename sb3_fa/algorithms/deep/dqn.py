@@ -14,7 +14,7 @@ from stable_baselines3.common.utils import FloatSchedule
 from stable_baselines3.dqn.dqn import DQN as StockDQN
 
 from sb3_fa.algorithms.checkpoint import append_state, open_checkpoint
-from sb3_fa.algorithms.deep.acting import Acting
+from sb3_fa.algorithms.deep.filling import Filling
 from sb3_fa.algorithms.deep.memory import STOCK_BUFFERS, Memory
 from sb3_fa.algorithms.deep.networks import as_completed
 from sb3_fa.algorithms.deep.presets import preset_arguments
@@ -48,7 +48,7 @@ _LEAST_PRIORITY = 1e-6
 _IMAGES_TO_MEASURE = 1500
 
 
-class DQN(Memory, Acting):
+class DQN(Memory, Filling):
     """SB3's DQN, with its arguments, defaults, schedule and logs, and these besides.
 
     :param double: the online network chooses the next action, and the target network values it.
@@ -116,6 +116,8 @@ class DQN(Memory, Acting):
             if learning_rate is _SB3_RATE and self._is_linear:
                 self.learning_rate = _LINEAR_RATE_FACTOR * self.policy.default_learning_rate
                 self._setup_lr_schedule()
+            self._refuse_unused_by_parts()
+        self._refuse_unused()
 
     @classmethod
     def from_preset(cls, name: str, env: GymEnv | str, n_envs: int | None = None, **kwargs: Any) -> Self:
@@ -218,6 +220,7 @@ class DQN(Memory, Acting):
         return self
 
     def train(self, gradient_steps: int, batch_size: int = 100) -> None:
+        self._prepare_to_train()
         if self._is_warming_up:
             return
         if not self._is_ready_to_update:
@@ -324,6 +327,7 @@ class DQN(Memory, Acting):
         if lacks_rate:
             model.learning_rate = settings["learning_rate"]
             model._setup_lr_schedule()
+        model._refuse_unused_on_load(kwargs)
         if state and "seed" not in kwargs:
             model._rng.bit_generator.state = json.loads(state["rng"].item())
         if isinstance(model.policy, ValuePolicy):
