@@ -142,7 +142,7 @@ class ValueAlgorithm(BaseAlgorithm, RefusesUnused):
         given = {"observation_space", "action_space", "lr_schedule", "state_values"}
         check_names("key in `policy_kwargs`:", self.policy_kwargs, argument_names(self.policy_class) - given)
         self._rng = rng_state(None)
-        kwargs = {**self.policy_kwargs, "state_values": True} if self.state_values else self.policy_kwargs
+        kwargs = self._policy_defaults() | self.policy_kwargs | ({"state_values": True} if self.state_values else {})
         is_linear = issubclass(self.policy_class, FeaturePolicy)
         with th.random.fork_rng(devices=[], enabled=not is_linear):
             if is_linear:
@@ -155,6 +155,10 @@ class ValueAlgorithm(BaseAlgorithm, RefusesUnused):
         if not hasattr(self, "_normalized_keys"):
             self._normalized_keys: list[Any] = []
             self._match_normalization()
+
+    def _policy_defaults(self) -> dict[str, Any]:
+        """The policy's arguments that suit this algorithm better than the policy's own defaults."""
+        return {}
 
     def _match_normalization(self) -> None:
         """Scale the features to what the env shows. `VecNormalize` rescales observations, but not their space."""

@@ -17,6 +17,7 @@ import numpy as np
 
 from sb3_fa.files import check_format, with_default_suffix
 from sb3_fa.pickles import BYTECODE, missing_in, require, unpickled
+from sb3_fa.policies import POLICY_ALIASES, ValuePolicy
 from sb3_fa.policies.normalizing import picklable
 
 MODEL_FORMAT = 2
@@ -86,7 +87,13 @@ class Checkpoint:
         """`objects`. SB3 compares the `policy_kwargs` in `kwargs` with the saved ones, so new parts are taken out."""
         if "policy_kwargs" in kwargs and self.lacks("policy_kwargs"):
             custom_objects = {**(custom_objects or {}), "policy_kwargs": kwargs.pop("policy_kwargs")}
-        return self.objects(custom_objects)
+        objects = self.objects(custom_objects)
+        if self.header.get("format") == 1:
+            added = _migrated_policy_kwargs(objects)
+            for settings in (objects, kwargs) if added else ():
+                if settings.get("policy_kwargs") is not None:
+                    settings["policy_kwargs"] = settings["policy_kwargs"] | added
+        return objects
 
     @property
     def keeps_normalizer(self) -> bool:
@@ -115,6 +122,14 @@ def open_checkpoint(source: Any, algorithm: str | None = None, takes_stock: bool
         if saved and algorithm and algorithm not in saved:
             raise ValueError(f"{source} was saved by {saved[0]}, not by {algorithm}. Open it with `{saved[0]}.load`.")
         yield checkpoint
+
+
+def _migrated_policy_kwargs(objects: dict[str, Any]) -> dict[str, Any]:
+    policy_class = POLICY_ALIASES.get(objects["policy_class"], objects["policy_class"])
+    if not (isinstance(policy_class, type) and issubclass(policy_class, ValuePolicy)):
+        return {}
+    spaces = {name: objects[name] for name in ("observation_space", "action_space")}
+    return policy_class.migrated_arguments(objects["policy_kwargs"] | spaces)
 
 
 def _sound_archive(source: Any, file: Any) -> zipfile.ZipFile:

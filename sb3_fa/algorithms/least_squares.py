@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from abc import abstractmethod
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from typing import Any, Self
 
 import numpy as np
@@ -18,13 +18,15 @@ from sb3_fa.algorithms.run import Method
 from sb3_fa.algorithms.schedules import constant_of
 from sb3_fa.algorithms.unused import Unused
 from sb3_fa.data.steps import Steps
-from sb3_fa.data.thinning import Thinned
 from sb3_fa.errors import DivergenceError, check_count, check_names, check_number
+from sb3_fa.features.layout import Layout
 from sb3_fa.policies.linear import FeaturePolicy
+from sb3_fa.policies.tiles import TilePolicy, is_grouped_by_default, lean_tiles
 from sb3_fa.rules.learner import SAMPLED
 from sb3_fa.rules.updates import WHOLE_EPISODE
-from sb3_fa.solvers.equations import Equations, Recipe, stream_terms
+from sb3_fa.solvers.equations import Equations, Recipe
 from sb3_fa.solvers.solve import solve
+from sb3_fa.solvers.sums import Sums
 
 #: A dense A of this many weights takes 512 MiB.
 MOST_DENSE_WEIGHTS = 2**13
@@ -53,6 +55,12 @@ class LeastSquares(DataAlgorithm):
         super()._setup_model()
         self._first_weights, self._is_solved = self.policy.flat_weights.copy(), True
         self._forget()
+
+    def _policy_defaults(self) -> dict[str, Any]:
+        if self.policy_class is not TilePolicy or self.policy_kwargs.get("groups") is not None:
+            return {}
+        layout = Layout(self.observation_space)
+        return lean_tiles(layout.size) if is_grouped_by_default(layout) else {}
 
     def _check_arguments(self) -> None:
         if not self.policy.is_linear:
@@ -174,85 +182,53 @@ class Evaluator(LeastSquares):
     def _recipe(self) -> Recipe: ...
 
     def _forget(self) -> None:
-        self._hold(Equations.zeros(self.policy), Thinned())
-
-    def _hold(self, sums: Equations, kept: Thinned) -> None:
-        """Take these as the experience so far. The steps serve to sum it again, should the ranges move."""
-        ranges = self.policy.ranges
-        settings, kept = self._summing_settings(), kept if ranges.follows_data else Thinned()
-        self._sums, self._kept, self._summed_with, self._summed_within = sums, kept, settings, ranges.known.copy()
-
-    @property
-    def _have_ranges_moved(self) -> bool:
-        return bool(self._kept.blocks) and not np.array_equal(self._summed_within, self.policy.ranges.known)
+        self._sums, self._summed_with = Sums.zeros(self.policy), self._summing_settings()
 
     def _summing_settings(self) -> str:
         return repr([*self._recipe()[1:5], self._target.fingerprint()])
 
-    def _sums_to_extend(self) -> Equations:
-        if self._sums.n_steps and self._summed_with != self._summing_settings():
+    def _sums_to_extend(self) -> Sums:
+        if self._sums.equations.n_steps and self._summed_with != self._summing_settings():
             raise ValueError(
                 "The experience so far was summed with another `gamma`, `n_steps`, `trace_decay` or `objective`, or "
                 "the target policy has changed since. Use `fit(data, reset=True)`, or a new model."
             )
-        sums, (blocks, weight) = self._sums, self._kept
-        if self._have_ranges_moved:
-            a, b, _ = self._summed([Steps.joined(blocks)], Equations.zeros(self.policy))
-            sums = Equations(weight * a, weight * b, sums.n_steps)
-        self._hold(sums, self._kept)
-        return sums
+        self._sums, self._summed_with = self._sums.current(self._recipe()), self._summing_settings()
+        return self._sums
 
-    def _with_streams(self, streams: list[Steps]) -> tuple[Equations, list[int]]:
+    def _with_streams(self, streams: list[Steps]) -> tuple[Sums, list[int]]:
         recipe = self._recipe()
         n_ready = [recipe.n_ready(steps) for steps in streams]
-        terms = (terms for steps, n in zip(streams, n_ready, strict=True) if n for terms in recipe.terms(steps, n))
-        is_current = not (any(n_ready) or self._have_ranges_moved)
-        return self._sums if is_current else self._sums_to_extend().with_terms(terms), n_ready
+        if not (any(n_ready) or self._sums.is_stale(self.policy)):
+            return self._sums, n_ready
+        return self._sums_to_extend().with_streams(recipe, streams, n_ready), n_ready
 
     def _absorb(self, streams: list[Steps]) -> list[int]:
-        sums, n_used = self._with_streams(streams)
-        kept = self._kept
-        for steps, n in zip(streams, n_used, strict=True) if self.policy.ranges.follows_data else ():
-            kept = kept.plus(steps.rows(0, n))
-        if any(n_used):
-            self._hold(sums, kept)
+        self._sums, n_used = self._with_streams(streams)
         return n_used
 
-    def _summed(self, blocks: Iterable[Steps], sums: Equations) -> Equations:
-        for terms in stream_terms(self._recipe(), blocks):
-            sums = sums.with_terms(terms)
-        return sums
-
     def _add(self, blocks: Iterable[Steps], reset: bool) -> None:
-        sums, kept = (Equations.zeros(self.policy), Thinned()) if reset else (self._sums_to_extend(), self._kept)
-
-        def keeping() -> Iterator[Steps]:
-            nonlocal kept
-            for steps in blocks:
-                kept = kept.plus(steps) if self.policy.ranges.follows_data else kept
-                yield steps
-
-        sums = self._summed(keeping(), sums)
-        self._hold(sums, kept)
+        sums = Sums.zeros(self.policy) if reset else self._sums_to_extend()
+        self._sums, self._summed_with = sums.with_blocks(self._recipe(), blocks), self._summing_settings()
 
     def equations(self) -> Equations:
         """A, b and the number of steps that they sum, with the weights in the order of `policy.flat_weights`."""
-        return self._with_streams(self._run.pending())[0]
+        return self._with_streams(self._run.pending())[0].equations
 
     def _solve(self, is_strict: bool) -> None:
         self.policy.flat_weights[:] = self._solution(self.equations(), is_strict)
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_summed_with", "_summed_within", "_kept"]
+        return [*super()._excluded_save_params(), "_summed_with"]
 
     def _get_state(self) -> dict[str, np.ndarray]:
         sums = {**self._sums.snapshot(), "settings": np.array(self._summed_with)}
-        return {**super()._get_state(), **prefixed("sums/", sums), **prefixed("kept/", self._kept.snapshot())}
+        return {**super()._get_state(), **prefixed("sums/", sums)}
 
     def _set_state(self, state: dict[str, np.ndarray]) -> None:
         super()._set_state(state)
-        self._sums, self._summed_with = Equations.restored(under("sums/", state)), state["sums/settings"].item()
-        self._kept, self._summed_within = Thinned.restored(under("kept/", state)), self.policy.ranges.known.copy()
+        self._sums = Sums.restored(under("sums/", state), self.policy)
+        self._summed_with = state["sums/settings"].item()
 
 
 class LSTD(Evaluator, PredictionAlgorithm):

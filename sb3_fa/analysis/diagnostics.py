@@ -10,6 +10,7 @@ from sb3_fa.algorithms.least_squares import LSTDQ, Evaluator
 from sb3_fa.errors import check_count, check_number
 from sb3_fa.solvers.equations import Equations, stream_terms
 from sb3_fa.solvers.solve import excited, restricted, solve
+from sb3_fa.solvers.sums import summed
 
 _MOST_EIGENVALUES = 4096
 _LEAST_EPISODES = 5
@@ -81,7 +82,7 @@ def start_value_interval(
     if is_start.sum() < _LEAST_EPISODES:
         raise ValueError(f"An interval needs {_LEAST_EPISODES} or more episodes, but the data begin {is_start.sum()}.")
     _give_ranges(model, data)
-    equations = model._summed(model._blocks(data), Equations.zeros(policy))
+    equations = summed(model._recipe(), model._blocks(data), Equations.zeros(policy))
     weights = model._solution(equations, is_strict=True)
 
     blocks = zip(model._blocks(data), range(0, len(data), model._block_size), strict=True)

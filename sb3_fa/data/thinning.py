@@ -33,7 +33,7 @@ class Thinned(NamedTuple):
 
     @classmethod
     def restored(cls, saved: dict[str, np.ndarray]) -> Thinned:
-        if not saved:
+        if "weight" not in saved:
             return cls()
         return cls((Steps.restored({name: saved[name] for name in Steps._fields}),), int(saved["weight"]))
 

@@ -20,7 +20,9 @@ from sb3_fa.pickles import BYTECODE, Unpickler, require, with_missing
 from sb3_fa.policies.tensors import QNet, is_recording, recorded_values
 from sb3_fa.rules.actors import act_on_rows, weigh_rows
 
-POLICY_FORMAT = 1
+POLICY_FORMAT = 2
+#: How the entries of a state dict begin with which ranges follow the data. Format 1 has none.
+FOLLOWING = "range_following_"
 _MOST_ACTIONS = 2**24
 
 
@@ -148,6 +150,11 @@ class ValuePolicy(BasePolicy):
     def _get_constructor_parameters(self) -> dict[str, Any]:
         return {**self._arguments, "observation_space": self.observation_space, "action_space": self.action_space}
 
+    @classmethod
+    def migrated_arguments(cls, arguments: dict[str, Any]) -> dict[str, Any]:
+        """What to add to the constructor arguments of a file in format 1, so that they build what they did."""
+        return {}
+
     def save(self, path: Any) -> None:
         """Save the policy alone. The old file survives a failure."""
         contents = {"state_dict": self.state_dict(), "data": self._get_constructor_parameters()}
@@ -222,6 +229,8 @@ def pack_policy(policy: BasePolicy) -> tuple[dict[str, Any], dict[str, np.ndarra
 
 def unpack_policy(cls: type[BasePolicy], arguments: dict[str, Any], weights: dict[str, Any]) -> Any:
     """The policy that `pack_policy` described. Saved files refer to this function by name."""
+    if issubclass(cls, ValuePolicy) and not any(name.startswith(FOLLOWING) for name in weights):
+        arguments = arguments | cls.migrated_arguments(arguments)
     with th.random.fork_rng(devices=[]):
         policy = cls(**arguments)
     policy.load_state_dict({name: th.as_tensor(array) for name, array in weights.items()})

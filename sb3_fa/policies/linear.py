@@ -13,14 +13,12 @@ from sb3_fa.errors import check_count, check_memory, check_number
 from sb3_fa.features.ranges import Ranges, per_dimension
 from sb3_fa.features.refit import carry_over_tiles, dense_weights, points_around
 from sb3_fa.jit import specialise
-from sb3_fa.policies.base import ValuePolicy, pack_policy, unpack_policy
+from sb3_fa.policies.base import FOLLOWING, ValuePolicy, pack_policy, unpack_policy
 from sb3_fa.rules.traces import DenseTrace, SparseTrace
 from sb3_fa.rules.values import DenseValues, SparseValues, encode_rows, evaluate_rows, list_gradients
 
 #: The most weights of a linear policy, 8 GiB of them.
 MOST_WEIGHTS = 2**30
-#: How the entries of a state dict begin that let the ranges follow the data. Format 1 has none.
-FOLLOWING = "range_following_"
 # With many envs, a fixed number of observations would show only the first moments of each episode.
 _LEAST_WARMUP_STEPS_PER_ENV = 50
 # Keeps the cost of moving the ranges a small share of the learning so far.

@@ -1,17 +1,20 @@
 """The tile-coding policy."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from sb3_fa.errors import check_count
-from sb3_fa.features.ranges import counts_per_dimension
+from sb3_fa.features.layout import Layout
+from sb3_fa.features.ranges import MOST_JOINT_DIMENSIONS, counts_per_dimension
 from sb3_fa.features.tiles import default_groups, make_tiles
 from sb3_fa.policies.linear import FeaturePolicy
 
 # A position counts in tiles times tilings, which must fit in 63 bits. Each tiling has an offset in each dimension.
 _MOST_TILINGS, _MOST_TILES, _MOST_OFFSETS = 2**16, 2**46, 2**26
+_N_TILES, _MOST_LEAN_PAIRED_DIMENSIONS = 8, 12
 
 
 class TilePolicy(FeaturePolicy):
@@ -30,7 +33,7 @@ class TilePolicy(FeaturePolicy):
         self,
         *args: Any,
         n_tilings: int = 8,
-        n_tiles: int | Sequence[int] = 8,
+        n_tiles: int | Sequence[int] = _N_TILES,
         groups: Sequence[Sequence[int]] | None = None,
         wrap: bool | Sequence[bool] | Sequence[int] | None = None,
         hash_size: int | None = None,
@@ -40,10 +43,9 @@ class TilePolicy(FeaturePolicy):
         size = self.layout.size
         n_tilings = check_count("n_tilings", n_tilings)
         tile_counts = counts_per_dimension("n_tiles", n_tiles, size, _MOST_TILES)
+        self._has_default_groups = groups is None
         if groups is None:
-            groups = default_groups(
-                [min(n, count or n) for n, count in zip(tile_counts, self.layout.counts, strict=True)]
-            )
+            groups = default_groups(_cells(self.layout, tile_counts))
         else:
             groups = [_dimensions("groups", group, size) for group in groups]
         if not groups or not all(groups):
@@ -65,6 +67,29 @@ class TilePolicy(FeaturePolicy):
             None if hash_size is None else check_count("hash_size", hash_size),
         )
         self._build_sparse(tiles, n_features, n_active=len(tiles.origins))
+
+    @classmethod
+    def migrated_arguments(cls, arguments: dict[str, Any]) -> dict[str, Any]:
+        """In format 1, any number of dimensions were tiled together by default."""
+        size = Layout(arguments["observation_space"]).size
+        if size <= MOST_JOINT_DIMENSIONS or arguments.get("groups") is not None:
+            return {}
+        # A subclass may choose the groups itself.
+        return {"groups": [list(range(size))]} if cls is TilePolicy or cls(**arguments)._has_default_groups else {}
+
+
+def is_grouped_by_default(layout: Layout) -> bool:
+    return len(default_groups(_cells(layout, [_N_TILES] * layout.size))) > 1
+
+
+def lean_tiles(size: int) -> dict[str, Any]:
+    """The arguments of small groups for least squares, whose time grows with the square of the active tiles."""
+    groups = itertools.combinations(range(size), 2 if size <= _MOST_LEAN_PAIRED_DIMENSIONS else 1)
+    return {"groups": list(groups), "n_tilings": 4, "n_tiles": 4}
+
+
+def _cells(layout: Layout, tile_counts: list[int]) -> list[int]:
+    return [min(n, n_values or n) for n, n_values in zip(tile_counts, layout.counts, strict=True)]
 
 
 def _dimensions(name: str, indices: Any, size: int) -> list[int]:

@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import itertools
 import json
 from typing import Any
 
@@ -13,9 +12,10 @@ from sb3_fa.algorithms import LSTD, LSTDQ, collect, load_agent
 from sb3_fa.analysis import start_value_interval, uncovered_share
 from sb3_fa.data import Transitions, as_transitions
 from sb3_fa.features.layout import Layout
+from sb3_fa.policies.tiles import lean_tiles
 from sb3_fa.zoo.flags import without_repeats
 
-_MOST_JOINT_DIMENSIONS, _MOST_PAIRED_DIMENSIONS, _MOST_DIMENSIONS = 2, 8, 512
+_MOST_JOINT_DIMENSIONS, _MOST_DIMENSIONS = 2, 512
 
 
 def run(args: argparse.Namespace) -> None:
@@ -68,5 +68,4 @@ def _default_features(space: gym.Space) -> tuple[str, dict[str, Any]]:
         raise ValueError(f"There are no default features for {layout.size:,} dimensions. Choose some with --policy.")
     if layout.size <= _MOST_JOINT_DIMENSIONS:
         return "TilePolicy", {}
-    groups = itertools.combinations(range(layout.size), 2 if layout.size <= _MOST_PAIRED_DIMENSIONS else 1)
-    return "TilePolicy", {"groups": list(groups), "n_tilings": 4, "n_tiles": 4}
+    return "TilePolicy", lean_tiles(layout.size)

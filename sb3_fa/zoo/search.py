@@ -5,6 +5,7 @@ from typing import Any
 from rl_zoo3 import linear_schedule
 from rl_zoo3.hyperparams_opt import convert_offpolicy_params, sample_dqn_params
 
+_IDLE_BESIDE = {"gamma": "average_reward_rate", "exploration_fraction": "exploration_steps"}
 _CONTROL = ("sarsa", "q_learning", "mc_control")
 _LEAST_SQUARES = ("lstd", "lspi")
 _TAKES_N_STEPS = ("sarsa", "td_prediction")
@@ -73,7 +74,9 @@ def convert_deep(params: dict[str, Any]) -> dict[str, Any]:
 
 def with_trial(config: dict[str, Any], tuned: dict[str, Any]) -> dict[str, Any]:
     """A trial's `policy_kwargs` are added to the config's, where the Zoo would replace them."""
-    merged = {**config, **tuned}
+    # A stored trial may have drawn a value for what the config has no use for.
+    idle = {name for name, reason in _IDLE_BESIDE.items() if config.get(reason) is not None}
+    merged = {**config, **{name: value for name, value in tuned.items() if name not in idle}}
     if "policy_kwargs" in tuned:
         merged["policy_kwargs"] = {**(config.get("policy_kwargs") or {}), **tuned["policy_kwargs"]}
     return merged

@@ -9,7 +9,7 @@ from sb3_fa.data import as_transitions
 
 
 class Filling(Acting):
-    """Linear features take their missing ranges from such a buffer, as they do from the data of a `fit`."""
+    """Linear features take their ranges from such a buffer, as they do from the data of a `fit`."""
 
     replay_buffer: Any
     _is_in_learn = False
@@ -29,22 +29,25 @@ class Filling(Acting):
         if not hasattr(self, "_logger"):
             self._logger = Logger(None, [])
         self._match_normalization()
-        if self._is_warming_up:
+        ranges = self.policy.ranges if self._is_linear else None
+        if self._is_warming_up or (ranges and ranges.follows_data and self._n_stored >= max(ranges.next_review[0], 1)):
             self._take_ranges_from_buffer()
 
     def _start_acting(self, env: Any) -> None:
         super()._start_acting(env)
-        if self._is_warming_up and self.replay_buffer.size() * self.n_envs >= self.policy.warmup_length(self.n_envs):
+        if self._is_warming_up and self._n_stored >= self.policy.warmup_length(self.n_envs):
             self._take_ranges_from_buffer()
 
+    @property
+    def _n_stored(self) -> int:
+        return self.replay_buffer.size() * self.n_envs
+
     def _take_ranges_from_buffer(self) -> None:
-        data, normalizer, layout = as_transitions(self.replay_buffer), self._vec_normalize_env, self.policy.layout
-        seen = data.observations, data.next_observations
-        blocks = [layout.rows_of(normalizer.normalize_obs(field) if normalizer else field) for field in seen]
-        for rows in blocks:
-            layout.check(rows)
-        self.policy.ranges.freeze_around(blocks)
-        self.q_net_target.load_state_dict(self.policy.state_dict())
+        observations, normalizer = as_transitions(self.replay_buffer).observations, self._vec_normalize_env
+        rows = self.policy.layout.rows_of(normalizer.normalize_obs(observations) if normalizer else observations)
+        self.policy.layout.check(rows)
+        if self.policy.see_data([rows], reset=True):
+            self.q_net_target.load_state_dict(self.policy.state_dict())
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "_is_in_learn"]
