@@ -15,9 +15,8 @@ from sb3_fa.rules.actors import GreedyActor
 from sb3_fa.rules.learner import EXPECTED, MAXIMUM, SAMPLED
 from sb3_fa.rules.updates import WHOLE_EPISODE
 
-# With the default learning rate, Monte Carlo averages about this share of its visits. The older ones followed
-# another policy.
-_MEMORY = 0.1
+# Less than others remember, since Monte Carlo's older returns are those of another policy.
+_MONTE_CARLO_MEMORY = 0.1
 
 
 class ControlAlgorithm(ActionValues, OnlineAlgorithm):
@@ -69,6 +68,10 @@ class ControlAlgorithm(ActionValues, OnlineAlgorithm):
 
     def _new_actor(self, roles: Roles) -> Any:
         return GreedyActor() if self._target is None else roles.follow(self._target)
+
+    def _fading_on_pairs(self, method: Method) -> Method:
+        """A tile of two among many dimensions is visited so often that a constant step never lets it settle."""
+        return self._fading(method) if getattr(self.policy, "has_default_pairs", False) else method
 
     def _exploration_at(self, timestep: int, share_done: float) -> tuple[float, bool]:
         first, last, steps = self.exploration_initial_eps, self.exploration_final_eps, self.exploration_steps
@@ -133,7 +136,8 @@ class Sarsa(ControlAlgorithm):
         bootstrap = EXPECTED if self.expected else SAMPLED
         if self.average_reward_rate is not None:
             return Method(bootstrap, 1.0, self.n_steps, average_reward_rate=self.average_reward_rate)
-        return Method(bootstrap, self.gamma, self.n_steps, self.trace_decay, self.trace or self.policy.trace_kinds[0])
+        trace = self.trace or self.policy.trace_kinds[0]
+        return self._fading_on_pairs(Method(bootstrap, self.gamma, self.n_steps, self.trace_decay, trace))
 
     def dump_logs(self) -> None:
         if self.average_reward_rate is not None:
@@ -148,7 +152,7 @@ class MonteCarloControl(ControlAlgorithm):
     """
 
     def _method(self) -> Method:
-        return self._fading(Method(SAMPLED, self.gamma, WHOLE_EPISODE), _MEMORY)
+        return self._fading(Method(SAMPLED, self.gamma, WHOLE_EPISODE), _MONTE_CARLO_MEMORY)
 
 
 class QLearning(ControlAlgorithm):
@@ -184,6 +188,5 @@ class QLearning(ControlAlgorithm):
 
     def _method(self) -> Method:
         trace = self.trace or self.policy.trace_kinds[0]
-        return Method(
-            MAXIMUM, self.gamma, 1, self.trace_decay, trace, None, self.correction, self.correction_learning_rate
-        )
+        corrections = self.correction, self.correction_learning_rate
+        return self._fading_on_pairs(Method(MAXIMUM, self.gamma, 1, self.trace_decay, trace, None, *corrections))

@@ -54,9 +54,10 @@ class OnlineAlgorithm(ValueAlgorithm):
     def _method(self) -> Method:
         """The rule and bootstrap that the settings describe."""
 
-    def _fading(self, method: Method, memory: float) -> Method:
-        """The method with steps that fade, unless a `learning_rate` says what they are."""
-        return method._replace(memory=memory) if self.learning_rate == self._default_rate else method
+    def _fading(self, method: Method, memory: float = 0.25) -> Method:
+        """The method with steps that fade, if it looks ahead and no `learning_rate` says what they are."""
+        fades = (method.n_steps > 1 or method.trace_decay) and self.learning_rate == self._default_rate
+        return method._replace(memory=memory) if fades else method
 
     def _exploration_at(self, timestep: int, share_done: float) -> tuple[float, bool]:
         """ε, and whether it stays at that from now on."""

@@ -30,8 +30,6 @@ _LEAST_EPOCHS, _LEAST_LINEAR_SAMPLES, _LEAST_NETWORK_SAMPLES = 10, 2_000_000, 20
 # The learning rate is read at least this often in a fit, and Ctrl-C is heard after this many samples.
 _LEAST_RATE_READINGS, _MOST_SAMPLES_PER_CALL = 100, 2**16
 _MOST_KEPT_CODE_NUMBERS = 2**20
-# With the default learning rate, an estimate from many steps averages about this share of its visits.
-_MEMORY = 0.25
 
 
 class GradientPrediction(PredictionAlgorithm):
@@ -151,7 +149,7 @@ class MonteCarloPrediction(GradientPrediction):
     """Every-visit gradient Monte Carlo for state values. A truncated episode bootstraps from its last state."""
 
     def _method(self) -> Method:
-        return self._fading(Method(SAMPLED, self.gamma, WHOLE_EPISODE), _MEMORY)
+        return self._fading(Method(SAMPLED, self.gamma, WHOLE_EPISODE))
 
 
 class TDPrediction(GradientPrediction):
@@ -186,5 +184,4 @@ class TDPrediction(GradientPrediction):
 
     def _method(self) -> Method:
         trace, corrections = self.trace or self.policy.trace_kinds[0], (self.correction, self.correction_learning_rate)
-        method = Method(SAMPLED, self.gamma, self.n_steps, self.trace_decay, trace, None, *corrections)
-        return self._fading(method, _MEMORY) if self.n_steps > 1 or self.trace_decay else method
+        return self._fading(Method(SAMPLED, self.gamma, self.n_steps, self.trace_decay, trace, None, *corrections))

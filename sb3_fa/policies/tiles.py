@@ -43,9 +43,11 @@ class TilePolicy(FeaturePolicy):
         size = self.layout.size
         n_tilings = check_count("n_tilings", n_tilings)
         tile_counts = counts_per_dimension("n_tiles", n_tiles, size, _MOST_TILES)
-        self._has_default_groups = groups is None
+        #: Whether it has split the dimensions into small groups of its own accord.
+        self.has_default_pairs = False
         if groups is None:
             groups = default_groups(_cells(self.layout, tile_counts))
+            self.has_default_pairs = len(groups) > 1
         else:
             groups = [_dimensions("groups", group, size) for group in groups]
         if not groups or not all(groups):
@@ -75,7 +77,7 @@ class TilePolicy(FeaturePolicy):
         if size <= MOST_JOINT_DIMENSIONS or arguments.get("groups") is not None:
             return {}
         # A subclass may choose the groups itself.
-        return {"groups": [list(range(size))]} if cls is TilePolicy or cls(**arguments)._has_default_groups else {}
+        return {"groups": [list(range(size))]} if cls is TilePolicy or cls(**arguments).has_default_pairs else {}
 
 
 def is_grouped_by_default(layout: Layout) -> bool:
