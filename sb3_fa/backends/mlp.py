@@ -125,7 +125,8 @@ class MlpBackend(NetworkBackend):
         if type(self._policy.optimizer) is th.optim.SGD:
             return []
         state, names = self._policy.optimizer.state[parameter], ("exp_avg", "exp_avg_sq")
-        self._counts.append(state.setdefault("step", th.tensor(0.0)).numpy())
+        state["step"] = state.get("step", th.tensor(0.0)).cpu()  # loading leaves it wherever the file was read to
+        self._counts.append(state["step"].numpy())
         for name in names:
             state[name] = state.get(name, th.zeros_like(parameter)).reshape(parameter.shape).float().contiguous()
         self._watch(state)

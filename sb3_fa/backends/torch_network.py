@@ -78,6 +78,10 @@ class TorchBackend(NetworkBackend):
         # The flag is set for the step alone, so that a checkpoint is the same as SB3's.
         can_fuse = type(optimizer) is th.optim.Adam and self._device.type == "cpu"
         groups = [g for g in optimizer.param_groups if can_fuse and g["fused"] is None and g["foreach"] is None]
+        for state in optimizer.state.values() if groups else ():
+            # The fused step counts on the parameters' device. The plain one, and loading, may have left it elsewhere.
+            if "step" in state and state["step"].device != self._device:
+                state["step"] = state["step"].to(self._device)
         try:
             for group in groups:
                 group["fused"] = True

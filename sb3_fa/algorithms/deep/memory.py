@@ -5,14 +5,16 @@ import pickle
 from typing import Any, ClassVar
 
 import numpy as np
+import torch as th
 from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.dqn.dqn import DQN as StockDQN
 from stable_baselines3.her import HerReplayBuffer
 
-from sb3_fa.data.transitions import parts_of, space_parts
+from sb3_fa.data.transitions import map_parts, parts_of, space_parts
 from sb3_fa.features.layout import Layout
 from sb3_fa.files import atomic_write, with_default_suffix
+from sb3_fa.policies import ValuePolicy
 from sb3_fa.replay import ArrayReplayBuffer, FrameReplayBuffer
 from sb3_fa.rules.batch import Batch
 
@@ -110,7 +112,11 @@ class Memory(StockDQN):
             0 if isinstance(self.replay_buffer, ArrayReplayBuffer) else self.action_space.start
         )
         discounts, never = (1 - dones.ravel()) * discounts, np.zeros(len(actions), dtype=bool)
-        return Batch(samples.observations, actions, samples.next_observations, never, rewards.ravel(), discounts)
+        seen = samples.observations, samples.next_observations
+        # Our policies and the CPU's back ends read through NumPy, wherever the buffer has put its samples.
+        if isinstance(self.policy, ValuePolicy) or self.device.type == "cpu":
+            seen = tuple(map_parts(th.Tensor.cpu, field) for field in seen)
+        return Batch(seen[0], actions, seen[1], never, rewards.ravel(), discounts)
 
     def save_replay_buffer(self, path: Any) -> None:
         """Pickle the buffer as SB3 does. The old file survives a failure."""
