@@ -15,11 +15,13 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_fa.algorithms.checkpoint import append_state, open_checkpoint
 from sb3_fa.algorithms.games import game_as_before, game_as_saved, game_for
 from sb3_fa.algorithms.options import check_keywords
+from sb3_fa.algorithms.placement import place, read_on_cpu, take_choice
 from sb3_fa.algorithms.schedules import constant_of
 from sb3_fa.algorithms.wrapping import as_vec_env, env_from_id, normalized_keys
 from sb3_fa.errors import argument_names, check_count, check_flag, check_names, check_number
 from sb3_fa.files import atomic_write
 from sb3_fa.policies import POLICY_ALIASES, ValuePolicy
+from sb3_fa.policies.devices import is_auto
 from sb3_fa.policies.linear import FeaturePolicy
 from sb3_fa.policies.target import FixedPolicy, fixed_policy
 from sb3_fa.rng import rng_state
@@ -42,7 +44,7 @@ class ValueAlgorithm(BaseAlgorithm):
     :param tensorboard_log: where to write TensorBoard logs.
     :param verbose: 1 prints the logs.
     :param seed: seeds the env and this model's own generators. Global generators are left alone.
-    :param device: where a network runs. Linear policies always run on the CPU.
+    :param device: where a network runs. "auto" leaves a small MLP on the CPU. Linear policies always run there.
     """
 
     policy_aliases: ClassVar[dict[str, Any]] = POLICY_ALIASES
@@ -90,7 +92,7 @@ class ValueAlgorithm(BaseAlgorithm):
             seed=seed,
             supported_action_spaces=_ANY_ACTIONS if self.state_values else (spaces.Discrete,),
         )
-        self.gamma = gamma
+        self.gamma, self._chooses_device = gamma, is_auto(device)
         self.target_policy = target_policy
         self.target_deterministic = target_deterministic
         if _init_setup_model and env is not None:
@@ -134,12 +136,11 @@ class ValueAlgorithm(BaseAlgorithm):
         kwargs = {**self.policy_kwargs, "state_values": True} if self.state_values else self.policy_kwargs
         is_linear = issubclass(self.policy_class, FeaturePolicy)
         with th.random.fork_rng(devices=[], enabled=not is_linear):
-            if is_linear:
-                self.device = th.device("cpu")
-            else:
+            if not is_linear:
                 th.default_generator.manual_seed(int(np.random.SeedSequence(self.seed).generate_state(1)[0]))
             policy: Any = self.policy_class(self.observation_space, self.action_space, **kwargs)
-        self.policy = policy.to(self.device)
+        self.policy = policy
+        place(self, take_choice(self))
         # A loaded model already knows which parts of its observations were normalised.
         if not hasattr(self, "_normalized_keys"):
             self._normalized_keys: list[Any] = []
@@ -272,6 +273,7 @@ class ValueAlgorithm(BaseAlgorithm):
         algorithm = next(base.__name__ for base in cls.__mro__ if base.__module__.startswith(f"{__package__}."))
         with open_checkpoint(path, algorithm) as (file, state):
             env = game_as_saved(env, file)
+            device, kwargs = read_on_cpu(device, kwargs)
             model = super().load(file, env, device, custom_objects, print_system_info, force_reset, **kwargs)
         model._set_state(state)
         model.set_random_seed(kwargs.get("seed"))

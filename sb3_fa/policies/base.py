@@ -14,6 +14,7 @@ from stable_baselines3.common.utils import get_device
 
 from sb3_fa.features.layout import Layout
 from sb3_fa.files import atomic_write, check_format
+from sb3_fa.policies.devices import best_device, is_auto
 from sb3_fa.rules.actors import act_on_rows, weigh_rows
 
 POLICY_FORMAT = 1
@@ -143,7 +144,7 @@ class ValuePolicy(BasePolicy):
             )
         policy = unpack_policy(cls, saved["data"], saved["state_dict"])
         policy.exploration_rate = saved["exploration_rate"]
-        return policy.to(get_device(device))
+        return policy.to(best_device(policy) if is_auto(device) else get_device(device))
 
 
 def choose_actions(q: np.ndarray, action_masks: Any, epsilon: float, draws: np.ndarray | None) -> np.ndarray:

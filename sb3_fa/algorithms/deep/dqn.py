@@ -21,6 +21,7 @@ from sb3_fa.algorithms.deep.presets import preset_arguments
 from sb3_fa.algorithms.games import built_if_atari, game_as_saved
 from sb3_fa.algorithms.interrupts import Interrupts
 from sb3_fa.algorithms.options import check_keywords
+from sb3_fa.algorithms.placement import Placement
 from sb3_fa.algorithms.schedules import checked_step_size, constant_of
 from sb3_fa.algorithms.wrapping import check_env_fits
 from sb3_fa.data.transitions import parts_of, space_parts
@@ -36,6 +37,7 @@ from sb3_fa.errors import (
 from sb3_fa.files import atomic_write
 from sb3_fa.policies import ValuePolicy
 from sb3_fa.policies.deep import CentredCnn
+from sb3_fa.policies.devices import is_auto
 from sb3_fa.replay import ArrayReplayBuffer
 from sb3_fa.rules.batch import loss_and_slopes, targets
 
@@ -46,7 +48,7 @@ _LEAST_PRIORITY = 1e-6
 _IMAGES_TO_MEASURE = 1500
 
 
-class DQN(Memory, Acting):
+class DQN(Memory, Acting, Placement):
     """SB3's DQN, with its arguments, defaults, schedule and logs, and these besides.
 
     :param double: the online network chooses the next action, and the target network values it.
@@ -106,7 +108,7 @@ class DQN(Memory, Acting):
             np.random.default_rng(),
             Interrupts(),
         )
-        self._is_ready_to_update = False
+        self._is_ready_to_update, self._chooses_device = False, is_auto(device)
         stock = {name: given[name] for name in argument_names(StockDQN)}
         super().__init__(**{**stock, "env": built_if_atari(env), "_init_setup_model": False})
         if _init_setup_model:
