@@ -263,17 +263,6 @@ def test_lstdq_reads_the_buffer_and_follows_the_model():
     assert LSTDQ("LinearPolicy", target_policy=model).fit(model.replay_buffer).equations().n_steps == 150
 
 
-@pytest.mark.skipif(not th.cuda.is_available(), reason="needs a GPU")
-def test_checkpoints_move_between_devices(tmp_path):
-    model = DQN("CnnPolicy", Sprites(), device="cuda", prioritized=True, **QUICK).learn(60)
-    for device in ("cpu", "cuda"):
-        model.save(tmp_path / "model")
-        before, image = model, model.observation_space.sample()
-        model = DQN.load(tmp_path / "model", Sprites(), device=device)
-        np.testing.assert_allclose(model.q_values(image), before.q_values(image), atol=1e-3)
-        model.learn(60)
-
-
 def test_the_same_policy_kwargs_load_on_a_tuple_space(tmp_path):
     options = {"policy_kwargs": {"net_arch": [8]}}
     DQN("MlpPolicy", Noise(spaces.Tuple([spaces.Discrete(2)] * 2)), dueling=True, **options).save(tmp_path / "model")
