@@ -40,8 +40,8 @@ def from_zoo(algorithm: str, env_id: str, seed: int, n_steps: int = -1) -> Any:
         return ALGORITHMS[algorithm].load(path), load_agent(path).normalizer
 
 
-def untuned(env_id: str, seed: int, n_steps: int = 500_000) -> Any:
-    return Sarsa("TilePolicy", env_id, seed=seed).learn(n_steps), None
+def untuned(env_id: str, seed: int, n_steps: int = 500_000, **kwargs: Any) -> Any:
+    return Sarsa("TilePolicy", env_id, seed=seed, **kwargs).learn(n_steps), None
 
 
 def report(name: str, env_id: str, train: Callable[..., Any], env_kwargs: dict[str, Any]) -> None:
@@ -68,6 +68,8 @@ if __name__ == "__main__":
     print("| Config | Env | Mean | Seeds 0 to 4 | Longest run, s |\n|---|---|--:|---|--:|")
     for env_id in ("MountainCar-v0", "CartPole-v1"):
         report("untuned `Sarsa`", env_id, functools.partial(untuned, env_id), {})
+    landing = functools.partial(untuned, "LunarLander-v3", n_steps=1_000_000, trace_decay=0.9)
+    report("untuned `Sarsa`(0.9)", "LunarLander-v3", landing, {})
     for algorithm in ("sarsa", "q_learning", "mc_control", "lspi", "fa_dqn", "deep_sarsa"):
         for env_id, config in yaml.safe_load((CONFIG_FOLDER / f"{algorithm}.yml").read_text()).items():
             if env_id in gym.registry:

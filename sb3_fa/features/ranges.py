@@ -87,7 +87,7 @@ class Ranges:
         n_rows = min(max(_MOST_NUMBERS // len(low), _LEAST_ROWS), _MOST_ROWS) if self.is_free.any() else 1
         self.recorder = Sampler(np.zeros((n_rows, len(low))), np.zeros(2, dtype=np.int64), self.seen)
         #: The timesteps so far, and those at which the next review is due if the warm-up is over by then.
-        self.n_seen, self.next_review = np.zeros((2, 1), dtype=np.int64)
+        self.n_seen, self.next_review = np.zeros(1, dtype=np.int64), np.zeros(1, dtype=np.int64)
         #: Rows low and width, always finite. Compiled features read this array.
         self.scaling = np.empty_like(self.known)
         self.refresh()
@@ -161,8 +161,11 @@ class Ranges:
 
     def snapshot(self) -> dict[str, np.ndarray]:
         """What following the data needs, beside `known`, `seen` and `n_seen`."""
-        arrays = {"declared": self.declared, "is_free": self.is_free, "next_review": self.next_review}
-        return {**arrays, "counts": self.recorder.counts, "sample": self.sample[: None if self.follows_data else 0]}
+        if not self.follows_data:
+            return {"is_free": self.is_free}
+        # At least one row, since torch cannot export an empty tensor.
+        sample = {"counts": self.recorder.counts, "sample": self.recorder.rows[: max(self.n_observations, 1)]}
+        return {"is_free": self.is_free, "declared": self.declared, "next_review": self.next_review, **sample}
 
     def restore(self, saved: dict[str, np.ndarray]) -> None:
         """Ranges that were saved with none of `snapshot` stay where they are."""
@@ -172,7 +175,7 @@ class Ranges:
                 raise ValueError("The saved ranges are damaged, or are for other `low` and `high` than this policy's.")
             self.declared[:], self.next_review[:] = saved["declared"], saved["next_review"]
             self.recorder.counts[:] = saved["counts"]
-            self.sample[:] = saved["sample"]
+            self.recorder.rows[: len(saved["sample"])] = saved["sample"]
         self.refresh()
 
     @staticmethod

@@ -17,6 +17,7 @@ from sb3_fa.data.transitions import map_parts
 from sb3_fa.features.layout import Layout
 from sb3_fa.files import atomic_write, check_format
 from sb3_fa.pickles import BYTECODE, Unpickler, require, with_missing
+from sb3_fa.policies.devices import best_device, is_auto
 from sb3_fa.policies.tensors import QNet, is_recording, recorded_values
 from sb3_fa.rules.actors import act_on_rows, weigh_rows
 
@@ -184,7 +185,7 @@ class ValuePolicy(BasePolicy):
         require(arguments)
         policy = unpack_policy(cls, arguments, saved["state_dict"])
         policy.exploration_rate = saved["exploration_rate"]
-        return policy.to(get_device(device))
+        return policy.to(best_device(policy) if is_auto(device) else get_device(device))
 
 
 def choose_actions(q: np.ndarray, action_masks: Any, epsilon: float, draws: np.ndarray | None) -> np.ndarray:

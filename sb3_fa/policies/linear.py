@@ -208,7 +208,7 @@ class FeaturePolicy(ValuePolicy):
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, *args: Any) -> None:
         super()._save_to_state_dict(destination, prefix, *args)
         for name, array in self.ranges.snapshot().items():
-            destination[f"{prefix}{FOLLOWING}{name}"] = th.from_numpy(array)
+            destination[f"{prefix}{FOLLOWING}{name}"] = th.tensor(array)
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
         # The sample's length varies, which a torch buffer's may not.
