@@ -304,6 +304,8 @@ class ValueAlgorithm(BaseAlgorithm, RefusesUnused):
             model = super().load(checkpoint.file, env, device, objects, print_system_info, force_reset, **kwargs)
             is_replaced = "target_policy" in {**(custom_objects or {}), **kwargs}
             model._set_state(model._migrated(checkpoint, is_replaced))
+        if kwargs.get("learning_rate") is not None:
+            model._default_rate = None
         model.set_random_seed(kwargs.get("seed"))
         model._refuse_unused_on_load(kwargs)
         return model

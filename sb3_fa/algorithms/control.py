@@ -15,8 +15,9 @@ from sb3_fa.rules.actors import GreedyActor
 from sb3_fa.rules.learner import EXPECTED, MAXIMUM, SAMPLED
 from sb3_fa.rules.updates import WHOLE_EPISODE
 
-# Less than others remember, since Monte Carlo's older returns are those of another policy.
-_MONTE_CARLO_MEMORY = 0.1
+# Control remembers less than prediction does, since its older visits followed another policy.
+_MONTE_CARLO_MEMORY, _PAIRS_MEMORY = 0.1, 0.02
+_MOST_STEPS_UNFADED = 16
 
 
 class ControlAlgorithm(ActionValues, OnlineAlgorithm):
@@ -69,9 +70,14 @@ class ControlAlgorithm(ActionValues, OnlineAlgorithm):
     def _new_actor(self, roles: Roles) -> Any:
         return GreedyActor() if self._target is None else roles.follow(self._target)
 
-    def _fading_on_pairs(self, method: Method) -> Method:
-        """A tile of two among many dimensions is visited so often that a constant step never lets it settle."""
-        return self._fading(method) if getattr(self.policy, "has_default_pairs", False) else method
+    def _fading_where_needed(self, method: Method) -> Method:
+        """Control does well on a constant step, unless it is prediction, or is close to Monte Carlo."""
+        if self.target_policy is not None:
+            return self._fading(method)
+        if method.n_steps > _MOST_STEPS_UNFADED:
+            return self._fading(method, _MONTE_CARLO_MEMORY)
+        # A tile of two among many dimensions is visited so often that a constant step never lets it settle.
+        return self._fading(method, _PAIRS_MEMORY) if getattr(self.policy, "has_default_pairs", False) else method
 
     def _exploration_at(self, timestep: int, share_done: float) -> tuple[float, bool]:
         first, last, steps = self.exploration_initial_eps, self.exploration_final_eps, self.exploration_steps
@@ -137,7 +143,7 @@ class Sarsa(ControlAlgorithm):
         if self.average_reward_rate is not None:
             return Method(bootstrap, 1.0, self.n_steps, average_reward_rate=self.average_reward_rate)
         trace = self.trace or self.policy.trace_kinds[0]
-        return self._fading_on_pairs(Method(bootstrap, self.gamma, self.n_steps, self.trace_decay, trace))
+        return self._fading_where_needed(Method(bootstrap, self.gamma, self.n_steps, self.trace_decay, trace))
 
     def dump_logs(self) -> None:
         if self.average_reward_rate is not None:
@@ -152,7 +158,7 @@ class MonteCarloControl(ControlAlgorithm):
     """
 
     def _method(self) -> Method:
-        return self._fading(Method(SAMPLED, self.gamma, WHOLE_EPISODE), _MONTE_CARLO_MEMORY)
+        return self._fading_where_needed(Method(SAMPLED, self.gamma, WHOLE_EPISODE))
 
 
 class QLearning(ControlAlgorithm):
@@ -189,4 +195,4 @@ class QLearning(ControlAlgorithm):
     def _method(self) -> Method:
         trace = self.trace or self.policy.trace_kinds[0]
         corrections = self.correction, self.correction_learning_rate
-        return self._fading_on_pairs(Method(MAXIMUM, self.gamma, 1, self.trace_decay, trace, None, *corrections))
+        return self._fading_where_needed(Method(MAXIMUM, self.gamma, 1, self.trace_decay, trace, None, *corrections))

@@ -24,7 +24,7 @@ from sb3_fa.policies.linear import FeaturePolicy
 from sb3_fa.policies.tiles import TilePolicy, is_grouped_by_default, lean_tiles
 from sb3_fa.rules.learner import SAMPLED
 from sb3_fa.rules.updates import WHOLE_EPISODE
-from sb3_fa.solvers.equations import Equations, Recipe
+from sb3_fa.solvers.equations import Equations, Recipe, ready_stretches
 from sb3_fa.solvers.solve import solve
 from sb3_fa.solvers.sums import Sums
 
@@ -137,7 +137,7 @@ class LeastSquares(DataAlgorithm):
         return self._first_weights + change
 
     def _solve_if_needed(self) -> None:
-        if vars(self).get("_is_solved", True):
+        if vars(self).get("_is_solved", True) or not self.policy.ranges.is_warm:
             return
         try:
             self._is_solved = True  # already, since the target policy may query this model
@@ -174,7 +174,7 @@ class LeastSquares(DataAlgorithm):
 
 
 class Evaluator(LeastSquares):
-    """Keeps the sums A and b, and not all the steps, so its memory does not grow with the data."""
+    """Keeps the sums A and b, and a bounded number of steps, so its memory does not grow with the data."""
 
     acts_by_target = True
 
@@ -201,15 +201,22 @@ class Evaluator(LeastSquares):
         n_ready = [recipe.n_ready(steps) for steps in streams]
         if not (any(n_ready) or self._sums.is_stale(self.policy)):
             return self._sums, n_ready
-        return self._sums_to_extend().with_streams(recipe, streams, n_ready), n_ready
+        return self._sums_to_extend().plus(recipe, zip(streams, n_ready, strict=True)), n_ready
 
     def _absorb(self, streams: list[Steps]) -> list[int]:
-        self._sums, n_used = self._with_streams(streams)
+        sums, n_used = self._with_streams(streams)
+        self._hold(sums)
         return n_used
+
+    def _hold(self, sums: Sums) -> None:
+        self._sums = sums
+        if sums.limits is not None:
+            self.policy.ranges.stop_following()
 
     def _add(self, blocks: Iterable[Steps], reset: bool) -> None:
         sums = Sums.zeros(self.policy) if reset else self._sums_to_extend()
-        self._sums, self._summed_with = sums.with_blocks(self._recipe(), blocks), self._summing_settings()
+        self._hold(sums.plus(self._recipe(), ready_stretches(self._recipe(), blocks)))
+        self._summed_with = self._summing_settings()
 
     def equations(self) -> Equations:
         """A, b and the number of steps that they sum, with the weights in the order of `policy.flat_weights`."""

@@ -8,6 +8,7 @@ from sb3_fa.algorithms.checkpoint import prefixed, under
 from sb3_fa.algorithms.interrupts import Interrupts
 from sb3_fa.algorithms.run import Method, Run
 from sb3_fa.data.steps import Steps
+from sb3_fa.rules.learner import WARMING_UP
 from sb3_fa.rules.recording import NoValues, RecordingRule
 from sb3_fa.step import RUNNING, TERMINATED, Step
 
@@ -52,6 +53,11 @@ class RecordingRun(Run):
         if self._room == 0:
             self.hand_over(is_last=False)
         return last_step
+
+    def set_rates(self, step_size: float, epsilon: float) -> None:
+        """The steps of the warm-up are taped too, since a tape needs no ranges."""
+        super().set_rates(step_size, epsilon)
+        self._controls[WARMING_UP] = False
 
     def follow_ranges(self, observations: Any = None) -> None:
         """The tapes hold observations, which hold for any features."""

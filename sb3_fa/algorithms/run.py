@@ -1,6 +1,5 @@
 """A model's learner: built from its settings, carried from one `learn` to the next, and saved as plain arrays."""
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +11,7 @@ from sb3_fa.algorithms.roles import Roles
 from sb3_fa.algorithms.steppers import Stepper, make_stepper
 from sb3_fa.backends.network_values import NetworkValues
 from sb3_fa.rules.corrections import CORRECTIONS, TDC, UNCORRECTED, Correction
-from sb3_fa.rules.fading import DenseFading, FadingRule, SparseFading
+from sb3_fa.rules.fading import DenseFading, SparseFading, unfaded
 from sb3_fa.rules.learner import EPSILON, LARGEST_REWARD, MAXIMUM, SAMPLED, STEP_SIZE, WARMING_UP, Learner
 from sb3_fa.rules.updates import TRACE_KINDS, CorrectedRule, LongNStepRule, NStepRule, TraceRule
 from sb3_fa.rules.window import MOST_WAITING_STEPS, Window
@@ -35,7 +34,7 @@ class Method(NamedTuple):
     average_reward_rate: float | None = None
     correction: str | None = None
     correction_learning_rate: float | None = None
-    #: If not 0, the steps fade: see `FadingRule`.
+    #: If not 0, the steps fade: see `rules.fading`.
     memory: float = 0.0
 
 
@@ -57,7 +56,7 @@ class Run:
         self._controls[LARGEST_REWARD] = 1.0
         self.average_reward = np.zeros(1)
         self._helper_weights, self._helper_factor = np.zeros(0), np.ones(1)
-        self._step_factors = np.ones(0)
+        self._step_factors, self._tally = np.ones(0), np.zeros(2)
         # The episodes under way: in `stepper` once there is one, and before that in `_saved`.
         self._saved: dict[str, np.ndarray] | None = {}
         self._shape: list[int] = []
@@ -83,8 +82,8 @@ class Run:
         learner = self._new_learner(method, step, model._new_actor(roles))
         if resumes:
             learner = learner._replace(window=learner.window.restored(under("window/", saved)))
-            if hasattr(learner.rule, "restore"):
-                learner.rule.restore(under("rule/", saved))
+            if hasattr(rule := unfaded(learner.rule), "restore"):
+                rule.restore(under("rule/", saved))
             step.actions[:] = saved["actions"]
             model.policy.layout.write(step.observations[NOW], observations)
             self._check_indices(learner, step)
@@ -134,15 +133,17 @@ class Run:
 
     def _faded(self, rule: Any, method: Method) -> Any:
         policy = self._model.policy
-        if not method.memory or policy.is_online_only:
+        is_sparse, decay = policy.is_linear and policy.is_sparse, method.trace_decay
+        can_fade = isinstance(rule, NStepRule | LongNStepRule) or (isinstance(rule, TraceRule) and is_sparse)
+        if not (method.memory and can_fade) or policy.is_online_only:
             return rule
-        is_sparse = policy.is_linear and policy.is_sparse
         if len(self._step_factors) != (size := policy.weights.size if is_sparse else 1):
             self._step_factors = np.ones(size)
+        if is_sparse:
+            reach = decay / max(1 - decay, 1e-9)
+            return SparseFading(rule, self._step_factors, self._tally, method.memory, method.gamma, reach)
         n_sharing = float(policy.weights.size) if policy.is_linear else _NETWORK_SHARING
-        fading = SparseFading(self._step_factors) if is_sparse else DenseFading(self._step_factors, n_sharing)
-        decay = method.trace_decay
-        return FadingRule(rule, fading, method.gamma, method.memory, decay / (1 - decay) if decay < 1 else math.inf)
+        return DenseFading(rule, self._step_factors, method.memory, n_sharing)
 
     def _empty_trace(self, values: Any) -> Any:
         policy, n_envs = self._model.policy, self._model.n_envs
@@ -209,16 +210,20 @@ class Run:
 
         :param observations: the ones that the env shows, if it is being stepped.
         """
-        self._helper_weights[:], self._step_factors[:], self._shape = 0.0, 1.0, []
-        if observations is not None:
-            self.prepare(self._model._method(), observations, resumes=False)
-            self.stepper.start(observations)
+        self._helper_weights[:], self._step_factors[:] = 0.0, 1.0
+        if observations is None:
+            self._shape = []
+            return
+        self.stepper.learner.window.lengths[:] = 0
+        if (trace := self._trace[2]) is not None:
+            trace.clear()
+        self.stepper.start(observations)
 
     def _episodes(self) -> dict[str, np.ndarray]:
         if self._saved is not None:
             return self._saved
         learner = self.stepper.learner
-        rule = learner.rule.snapshot() if hasattr(learner.rule, "snapshot") else {}
+        rule = unfaded(learner.rule).snapshot() if hasattr(unfaded(learner.rule), "snapshot") else {}
         window = learner.window.snapshot()
         return {"actions": self.stepper.step.actions, **prefixed("window/", window), **prefixed("rule/", rule)}
 
@@ -231,6 +236,7 @@ class Run:
             "helper_weights": self._helper_weights,
             "helper_factor": self._helper_factor,
             "step_factors": self._step_factors,
+            "tally": self._tally,
             **prefixed("episodes/", self._episodes()),
         }
 
@@ -240,4 +246,5 @@ class Run:
         self._helper_weights = state["helper_weights"].astype(np.float64).ravel()
         self._helper_factor[:] = state["helper_factor"]
         self._step_factors = state.get("step_factors", np.ones(0)).astype(np.float64).ravel()  # format 1 has none
+        self._tally[:] = state.get("tally", 0.0)
         self._shape, self._saved = state["shape"].tolist(), under("episodes/", state)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch as th
 from stable_baselines3.common.preprocessing import is_image_space
-from stable_baselines3.common.torch_layers import FlattenExtractor
+from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor
 
 #: The root mean square that the values are given. Plain SGD learns larger ones sooner, until one long input in a small
 #: batch throws it off. So the size is this much per sample in a batch, over the longest input, within those limits.
@@ -30,24 +30,27 @@ def working_units(
     :param size: about how large the values to be learnt are.
     """
     first, last = _layers(policy)[0], _layers(policy)[-1]
-    is_new = not any(parameter.any() for parameter in last.parameters())
     size = max(size, root_mean_square(policy.evaluate(rows[:: len(rows) // _MOST_ROWS_READ + 1])))
-    centre, spread, longest = np.zeros(rows.shape[1]), np.ones(rows.shape[1]), _SIZE_PER_SAMPLE
-    if scales_inputs := _takes_rows_as_they_are(policy):
-        centre, spread = rows.mean(axis=0), rows.std(axis=0)
-        # What never varies is constant to the network, and its weights should stay small.
-        spread = np.where(spread > 1e-9 * np.abs(centre), spread, np.maximum(np.abs(centre), 1.0))
-        longest = max(float(np.linalg.norm((rows - centre) / spread, axis=1).max()), 1.0)
-        if not is_new:
-            _take_inputs_as(first, centre, spread)
+    dimensions, columns = _plain_inputs(policy)
+    centre, spread, numbers = np.zeros(rows.shape[1]), np.ones(rows.shape[1]), rows[:, dimensions]
+    means, deviations = numbers.mean(axis=0), numbers.std(axis=0)
+    varies = deviations > 1e-9 * np.abs(means)
+    centre[dimensions], spread[dimensions] = means, np.where(varies, deviations, 1.0)
+    lengths = np.linalg.norm((numbers - means) / spread[dimensions], axis=1)
+    longest = max(float(lengths.max()), 1.0) if len(dimensions) else _SIZE_PER_SAMPLE
     unit = size / min(max(_SIZE_PER_SAMPLE * batch_size / longest, _LEAST_SIZE), _MOST_SIZE) or 1.0
+    # Until the head has left 0 the first layer has learnt nothing, and so has no units yet.
+    if _has_learnt(last):
+        _take_inputs_as(first, columns, means, spread[dimensions])
     _scale_outputs(last, 1 / unit)
     try:
         yield centre, spread, unit
     finally:
         _scale_outputs(last, unit)
-        if scales_inputs:
-            _take_inputs_as(first, -centre / spread, 1 / spread)
+        if _has_learnt(last):
+            # The weights of a constant are random, and would swamp a later fit in which it varies.
+            inverse = np.where(varies, 1 / spread[dimensions], 0.0)
+            _take_inputs_as(first, columns, -means * inverse, inverse)
 
 
 def root_mean_square(values: np.ndarray) -> float:
@@ -58,15 +61,29 @@ def _layers(policy: Any) -> list[Any]:
     return [layer for layer in policy.q_net.q_net.modules() if isinstance(layer, th.nn.Linear)]
 
 
-def _takes_rows_as_they_are(policy: Any) -> bool:
-    is_flat = type(policy.q_net.features_extractor) is FlattenExtractor and policy.code.dtype == np.float32
-    return is_flat and not policy.layout.discrete.any() and not is_image_space(policy.observation_space)
+def _has_learnt(head: Any) -> bool:
+    return any(parameter.any() for parameter in head.parameters())
 
 
-def _take_inputs_as(layer: Any, centre: np.ndarray, spread: np.ndarray) -> None:
-    """Make the layer give for (x − centre) / spread what it gave for x."""
-    weight, bias = (parameter.detach().cpu().double().numpy() for parameter in (layer.weight, layer.bias))
-    layer.load_state_dict({"weight": th.from_numpy(weight * spread), "bias": th.from_numpy(bias + weight @ centre)})
+def _plain_inputs(policy: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The continuous dimensions that reach the first layer as they are, and their places in its input."""
+    layout, is_flat = policy.layout, type(policy.q_net.features_extractor) in (FlattenExtractor, CombinedExtractor)
+    if not is_flat or policy.code.dtype != np.float32 or any(is_image_space(part.space) for part in layout.parts):
+        return np.zeros(0, dtype=int), np.zeros(0, dtype=int)
+    # Each dimension is marked by a number of its own, above those of one-hot inputs.
+    marks, inputs = np.where(layout.discrete, 0, 2 + np.arange(layout.size)), []
+    with _layers(policy)[0].register_forward_pre_hook(lambda _, given: inputs.append(given[0][0].numpy(force=True))):
+        policy.outputs(marks[None].astype(np.float32))
+    columns = np.flatnonzero(inputs[0] >= 2)
+    return inputs[0][columns].astype(int) - 2, columns
+
+
+def _take_inputs_as(layer: Any, columns: np.ndarray, centre: np.ndarray, spread: np.ndarray) -> None:
+    """Make the layer give for (x − centre) / spread in these columns what it gave for x."""
+    weight, bias = (parameter.numpy(force=True).astype(np.float64) for parameter in (layer.weight, layer.bias))
+    bias += weight[:, columns] @ centre
+    weight[:, columns] *= spread
+    layer.load_state_dict({"weight": th.from_numpy(weight), "bias": th.from_numpy(bias)})
 
 
 def _scale_outputs(layer: Any, factor: float) -> None:

@@ -10,7 +10,6 @@ from sb3_fa.algorithms.least_squares import LSTDQ, Evaluator
 from sb3_fa.errors import check_count, check_number
 from sb3_fa.solvers.equations import Equations, stream_terms
 from sb3_fa.solvers.solve import excited, restricted, solve
-from sb3_fa.solvers.sums import summed
 
 _MOST_EIGENVALUES = 4096
 _LEAST_EPISODES = 5
@@ -82,7 +81,7 @@ def start_value_interval(
     if is_start.sum() < _LEAST_EPISODES:
         raise ValueError(f"An interval needs {_LEAST_EPISODES} or more episodes, but the data begin {is_start.sum()}.")
     _give_ranges(model, data)
-    equations = summed(model._recipe(), model._blocks(data), Equations.zeros(policy))
+    equations = Equations.zeros(policy).with_terms(stream_terms(model._recipe(), model._blocks(data)))
     weights = model._solution(equations, is_strict=True)
 
     blocks = zip(model._blocks(data), range(0, len(data), model._block_size), strict=True)
@@ -93,7 +92,7 @@ def start_value_interval(
 
     # A step moves the estimate by its TD error times this linear function of its z.
     sensitivity, _ = solve(equations.a, np.ravel(gradients.mean(axis=0)), model.ridge, transpose=True)
-    terms = (terms for block in stream_terms(model._recipe(), model._blocks(data)) for terms in block)
+    terms = stream_terms(model._recipe(), model._blocks(data))
     effects = np.concatenate([(z @ sensitivity) * (r - d @ weights) for z, d, r in terms])
     firsts = np.flatnonzero(is_start | np.append(True, ends[:-1]))
     influences = np.add.reduceat(effects, firsts)

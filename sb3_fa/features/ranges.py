@@ -8,18 +8,19 @@ from sb3_fa.errors import check_count
 from sb3_fa.jit import jit_helper, jit_methods, jit_standalone
 
 _MOST_ROWS, _LEAST_ROWS, _MOST_NUMBERS = 2048, 64, 2**16
-#: This share of the observations at each end may be outliers, which stretch a range by half of the rest at most.
-_TAIL = 0.005
+#: This share of the observations at each end may be outliers. Where those are left out, they stretch a range by half
+#: of the rest at most. That is so if they lie this many times as far out, with no declared bound to vouch for them.
+_TAIL, _ABSURD = 0.005, 50
 #: Shares of a range's width: by how much the data must overstep it, and what is then added for them to grow into.
 _OVERSTEP, _ROOM = 1 / 32, 1 / 4
-#: A range is loose if the data take up less of it than this share. Control does well on coarse features, and may yet
-#: go further. Among many dimensions a feature sees only a few, which it can afford to cut finely.
-_LOOSE_FOR_CONTROL, _LOOSE_FOR_PREDICTION, _LOOSE_AMONG_MANY = 1 / 12, 1 / 6, 1 / 2
+#: A range is loose if the data take up less of it than this share. A policy learnt from a log may go beyond the log.
+#: Among many dimensions a feature sees only a few, which it can afford to cut finely.
+_LOOSE, _LOOSE_FOR_A_LOGGED_POLICY, _LOOSE_AMONG_MANY = 1 / 4, 1 / 12, 1 / 2
 MOST_JOINT_DIMENSIONS = 6
-#: Few observations may be of a corner, so the share is this within a warm-up's length, and half up to so many.
-_LOOSE_AT_A_GLANCE, _EARLY_WARM_UPS = 1 / 100, 8
+#: Few observations may be of a corner. Up to so many, the share is this at a glance, and a third of the usual early on.
+_GLANCE, _LOOSE_AT_A_GLANCE, _EARLY = 100, 1 / 100, 8000
 #: Declared bounds come back once the data take up the first share of them, and stay for good from the second.
-_COMING_BACK, _TIGHT = 1 / 4, 0.6
+_COMING_BACK, _TIGHT = 1 / 3, 0.6
 #: The timesteps grow by this factor from one review to the next.
 _REVIEW_GROWTH = 1.25
 _OUTWARDS = np.array([[-1], [1]])
@@ -29,17 +30,16 @@ _N_OFFERED, _NEXT_KEPT = range(2)
 
 
 @jit_helper
-def _stretch(seen: np.ndarray, observation: np.ndarray) -> None:
-    for i in range(len(observation)):
-        seen[0, i], seen[1, i] = min(seen[0, i], observation[i]), max(seen[1, i], observation[i])
-
-
-@jit_helper
-def _offer(rows: np.ndarray, counts: np.ndarray, observation: np.ndarray) -> bool:
+def _note(rows: np.ndarray, counts: np.ndarray, seen: np.ndarray, observation: np.ndarray) -> None:
     """Reservoir sampling, which skips ahead to the next one to keep. Its draws are a hash of the count."""
+    for i in range(len(observation)):
+        if observation[i] < seen[0, i]:
+            seen[0, i] = observation[i]
+        if observation[i] > seen[1, i]:
+            seen[1, i] = observation[i]
     n = counts[_N_OFFERED] = counts[_N_OFFERED] + 1
     if n < counts[_NEXT_KEPT]:
-        return False
+        return
     bits = np.uint64(n) * _GOLDEN
     bits = (bits ^ (bits >> np.uint64(32))) * _GOLDEN
     draw = np.int64(bits >> np.uint64(16))
@@ -47,27 +47,26 @@ def _offer(rows: np.ndarray, counts: np.ndarray, observation: np.ndarray) -> boo
     counts[_NEXT_KEPT] = n + 1 + draw // len(rows) % max(2 * n // len(rows) - 1, 1)
     for i in range(len(observation)):
         rows[row, i] = observation[i]
-    return True
 
 
 @jit_standalone
-def _offer_all(rows: np.ndarray, counts: np.ndarray, seen: np.ndarray, observations: np.ndarray) -> None:
+def _note_all(rows: np.ndarray, counts: np.ndarray, seen: np.ndarray, observations: np.ndarray) -> None:
     for observation in observations:
-        _offer(rows, counts, observation)
-        _stretch(seen, observation)
+        _note(rows, counts, seen, observation)
 
 
 @jit_methods
 class Sampler(NamedTuple):
-    """Keeps an even sample of all the observations so far."""
+    """Keeps the extremes of all the observations so far, and an even sample of them."""
 
     rows: np.ndarray
     counts: np.ndarray
     seen: np.ndarray  # rows least and greatest
+    is_needed: np.ndarray  # (1,)
 
     def note(self, observation: np.ndarray, is_warming_up: bool) -> None:
-        if _offer(self.rows, self.counts, observation) or is_warming_up:
-            _stretch(self.seen, observation)
+        if self.is_needed[0]:
+            _note(self.rows, self.counts, self.seen, observation)
 
 
 class Ranges:
@@ -85,7 +84,9 @@ class Ranges:
         self.is_free = np.broadcast_to(is_free, self.known.shape).copy()
         self.seen = np.array([np.full(len(low), np.inf), np.full(len(low), -np.inf)])
         n_rows = min(max(_MOST_NUMBERS // len(low), _LEAST_ROWS), _MOST_ROWS) if self.is_free.any() else 1
-        self.recorder = Sampler(np.zeros((n_rows, len(low))), np.zeros(2, dtype=np.int64), self.seen)
+        self.recorder = Sampler(
+            np.zeros((n_rows, len(low))), np.zeros(2, dtype=np.int64), self.seen, np.ones(1, dtype=bool)
+        )
         #: The timesteps so far, and those at which the next review is due if the warm-up is over by then.
         self.n_seen, self.next_review = np.zeros(1, dtype=np.int64), np.zeros(1, dtype=np.int64)
         #: Rows low and width, always finite. Compiled features read this array.
@@ -101,7 +102,7 @@ class Ranges:
         return self.recorder.rows[: self.n_observations]
 
     def see(self, observations: np.ndarray) -> None:
-        _offer_all(*self.recorder, np.ascontiguousarray(observations))
+        _note_all(*self.recorder[:3], np.ascontiguousarray(observations))
 
     def forget_observations(self) -> None:
         self.recorder.counts[:], self.seen[0], self.seen[1] = 0, np.inf, -np.inf
@@ -110,26 +111,33 @@ class Ranges:
         """Put the missing bounds at the extremes seen."""
         self.move_to(self._completed(np.where(np.isfinite(self.known), self.known, self.seen)))
 
-    def review(self, warmup_length: int, is_for_control: bool) -> np.ndarray | None:
+    def review(self, is_for_control: bool, is_of_a_log: bool) -> np.ndarray | None:
         """The bounds that suit the observations so far, or None if the present ones do."""
         self.next_review[:] = _REVIEW_GROWTH * self.n_seen + 1
-        if not self.n_observations:
+        if not (n := self.n_observations):
             return None
-        known, wanted = self.known, np.where(self.is_free, self._taken_up(), self.known)
+        known = self.known
+        wanted = np.where(self.is_free, self._taken_up(is_for_control and self._has_many), known)
         width, wanted_width = known[1] - known[0], wanted[1] - wanted[0]
-        n_warm_ups, share = (
-            self.n_seen[0] / warmup_length,
-            _LOOSE_FOR_CONTROL if is_for_control else _LOOSE_FOR_PREDICTION,
-        )
-        share = _LOOSE_AMONG_MANY if self._has_many else share
-        share = _LOOSE_AT_A_GLANCE if n_warm_ups < 1 else share / 2 if n_warm_ups < _EARLY_WARM_UPS else share
-        is_loose = (wanted_width > 0) & (wanted_width < share * width)
         is_overstepped = _OUTWARDS * (wanted - known) > _OVERSTEP * width
-        if is_loose.any() or is_overstepped.any():
-            return np.where(is_loose, wanted, self._widened(wanted, is_overstepped))
-        if n_warm_ups >= 1 and ((known == self.declared) & (wanted_width >= _TIGHT * width))[self.is_free].all():
-            self.is_free[:] = self.follows_data = False
+        widened = self._widened(wanted, is_overstepped) if is_overstepped.any() else known
+        share = _LOOSE_FOR_A_LOGGED_POLICY if is_for_control and is_of_a_log else _LOOSE
+        share = _LOOSE_AMONG_MANY if self._has_many else share
+        share = _LOOSE_AT_A_GLANCE if n < _GLANCE else share / 3 if n < _EARLY else share
+        is_loose = (wanted_width > 0) & (wanted_width < share * (widened[1] - widened[0]))
+        if is_loose.any() or widened is not known:
+            return np.where(is_loose, wanted, widened)
+        if n >= _GLANCE and ((known == self.declared) & (wanted_width >= _TIGHT * width))[self.is_free].all():
+            self.stop_following()
         return None
+
+    def stop_following(self) -> None:
+        self.is_free[:] = False
+        self.refresh()
+
+    def tolerated(self) -> np.ndarray:
+        """How far observations may go before a range should follow them."""
+        return self.known + _OUTWARDS * np.where(self.is_free, _OVERSTEP * self.scaling[1], np.inf)
 
     def _widened(self, wanted: np.ndarray, is_overstepped: np.ndarray) -> np.ndarray:
         known, declared, wanted_width = self.known, self.declared, wanted[1] - wanted[0]
@@ -140,14 +148,16 @@ class Ranges:
         comes_back = (_OUTWARDS * (wanted - declared) <= 0) & (is_reached | was_not_loose & is_overstepped.any(axis=0))
         return np.where(comes_back, declared, np.where(is_overstepped, roomy, known))
 
-    def _taken_up(self) -> np.ndarray:
-        """The extremes seen, but for outliers."""
-        ordered = np.sort(self.sample, axis=0)
-        n_outliers = int(_TAIL * len(ordered))
-        low, high = ordered[n_outliers], ordered[-1 - n_outliers]
+    def _taken_up(self, favours_the_bulk: bool) -> np.ndarray:
+        """The extremes seen, but for outliers: all of them if it `favours_the_bulk`, and else absurd ones."""
+        ordered = np.sort(self.sample[:: 1 if favours_the_bulk else len(self.sample) // 256 or 1].T)
+        n_outliers = int(_TAIL * ordered.shape[1])
+        bulk = ordered[:, [n_outliers, -1 - n_outliers]].T
+        extent = bulk[1] - bulk[0]
+        is_absurd = (_OUTWARDS * (self.seen - bulk) > _ABSURD * extent) & np.isinf(self.declared)
         # A value that is nearly always the same says nothing of how far off an outlier is.
-        reach = np.where((low < high) & (n_outliers > 0), (high - low) / 2, np.inf)
-        return self.seen.clip(low - reach, high + reach)
+        is_left_out = (is_absurd | favours_the_bulk) & (extent > 0) & (n_outliers > 0)
+        return self.seen.clip(*(bulk + _OUTWARDS * np.where(is_left_out, extent / 2, np.inf)))
 
     def move_to(self, bounds: np.ndarray) -> None:
         self.known[:] = bounds
@@ -156,6 +166,7 @@ class Ranges:
     def refresh(self) -> None:
         """Bring `scaling` and the flags up to date with the arrays."""
         self.is_warm, self.follows_data = bool(np.isfinite(self.known).all()), bool(self.is_free.any())
+        self.recorder.is_needed[:] = self.follows_data or not self.is_warm
         low, high = self._completed(self.known)
         self.scaling[:] = low, high - low
 

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import linalg
 
+from sb3_fa.features.tiles import Tiles
 from sb3_fa.jit import jit_standalone
 
 _MOST_POINTS, _MOST_NUMBERS = 2**15, 2**22
@@ -28,23 +29,62 @@ def _jittered(sample: np.ndarray, is_continuous: np.ndarray, n: int, rng: np.ran
     return np.concatenate([near.clip(low, high).T, sample])
 
 
+def resample_table(tiles: Tiles, old_scaling: np.ndarray, weights: np.ndarray, start: float) -> None:
+    """Give each tile of an exact table the mean weight of the old ones that it overlaps, but for those at `start`."""
+    n_tilings, origins = tiles.offsets.shape[1], np.append(tiles.origins, len(weights))
+    for (dimension, n_tiles, stride, _, first), offsets in zip(tiles.axes.tolist(), tiles.offsets, strict=True):
+        (old_low, old_width), (low, width) = old_scaling[:, dimension], tiles.scaling[:, dimension]
+        if (old_low, old_width) != (low, width):
+            shape = n_tilings, -1, n_tiles + (n_tilings > 1), stride * weights.shape[1]
+            group = weights[origins[first] : origins[first + n_tilings]].reshape(shape)
+            _resample_axis(group, offsets / n_tilings, n_tiles, (low - old_low) / old_width, width / old_width, start)
+
+
 @jit_standalone
-def carry_over_tiles(old_codes: np.ndarray, old: np.ndarray, codes: np.ndarray, weights: np.ndarray) -> None:
-    """Set the `weights` of the tiles in `codes`, so that each row has the values that it has in the old ones."""
-    (n_points, n_active), n_outputs = codes.shape, weights.shape[1]
-    values, counts = np.zeros((n_points, n_outputs)), np.zeros(len(weights), np.int32)
-    # A tile starts with the mean weight of the tiles that its tiling had in that place.
-    for point in range(n_points):
-        for tiling in range(n_active):
-            tile, old_tile = np.uint64(codes[point, tiling]), np.uint64(old_codes[point, tiling])
+def _resample_axis(group: np.ndarray, offsets: np.ndarray, n: int, shift: float, stretch: float, start: float) -> None:
+    """Along axis 2, in units of the old tiles. The outermost old ones reach on for ever, as clipping had it."""
+    n_tilings, n_before, extent, n_after = group.shape
+    totals, lengths = np.empty(n_after), np.empty(n_after)
+    for tiling in range(n_tilings):
+        offset, old = offsets[tiling], group[tiling].copy()
+        last = extent - 1 if offset else n - 1
+        for tile in range(extent):
+            left = shift * n + stretch * max(tile - offset, 0) + offset
+            right = shift * n + stretch * min(tile + 1 - offset, n) + offset
+            for before in range(n_before):
+                totals[:] = lengths[:] = 0.0
+                for old_tile in range(int(min(max(left, 0), last)), int(min(max(right, 0), last)) + 1):
+                    overlap = (right if old_tile == last else min(right, old_tile + 1)) - (
+                        left if old_tile == 0 else max(left, old_tile)
+                    )
+                    for after in range(n_after):
+                        weight = old[before, old_tile, after]
+                        totals[after] += overlap * (weight - start)
+                        lengths[after] += overlap * (weight != start)
+                for after in range(n_after):
+                    mean = totals[after] / lengths[after] if lengths[after] > 0 else 0.0
+                    group[tiling, before, tile, after] = start + mean
+
+
+@jit_standalone
+def take_tile_means(old_codes: np.ndarray, old: np.ndarray, codes: np.ndarray, weights: np.ndarray) -> None:
+    """Give each tile in `codes` the mean weight of the tiles that its tiling had in the same rows."""
+    counts = np.zeros(len(weights), np.int32)
+    for point in range(len(codes)):
+        for tiling in range(codes.shape[1]):
+            tile, old_tile = codes[point, tiling], old_codes[point, tiling]
             counts[tile] += 1
-            share = 1.0 / counts[tile]
-            for output in range(n_outputs):
-                values[point, output] += old[old_tile, output]
-                weights[tile, output] += share * (old[old_tile, output] - weights[tile, output])
+            for output in range(weights.shape[1]):
+                weights[tile, output] += (old[old_tile, output] - weights[tile, output]) / counts[tile]
+
+
+@jit_standalone
+def correct_tiles(codes: np.ndarray, values: np.ndarray, weights: np.ndarray) -> None:
+    """Step the weights towards giving each row of `codes` its `values`."""
+    n_active = codes.shape[1]
     for number in range(_PASSES):
-        for point in range(n_points):
-            for output in range(n_outputs):
+        for point in range(len(codes)):
+            for output in range(weights.shape[1]):
                 error = values[point, output]
                 for tiling in range(n_active):
                     error -= weights[np.uint64(codes[point, tiling]), output]

@@ -11,7 +11,8 @@ from scipy import sparse
 
 from sb3_fa.errors import check_count, check_memory, check_number
 from sb3_fa.features.ranges import Ranges, per_dimension
-from sb3_fa.features.refit import carry_over_tiles, dense_weights, points_around
+from sb3_fa.features.refit import correct_tiles, dense_weights, points_around, resample_table, take_tile_means
+from sb3_fa.features.tiles import Tiles
 from sb3_fa.jit import specialise
 from sb3_fa.policies.base import FOLLOWING, ValuePolicy, pack_policy, unpack_policy
 from sb3_fa.rules.traces import DenseTrace, SparseTrace
@@ -22,7 +23,7 @@ MOST_WEIGHTS = 2**30
 # With many envs, a fixed number of observations would show only the first moments of each episode.
 _LEAST_WARMUP_STEPS_PER_ENV = 50
 # Keeps the cost of moving the ranges a small share of the learning so far.
-_OBSERVATIONS_PER_POINT = 16
+_OBSERVATIONS_PER_POINT = 2
 _LEAST_ROWS_FOR_BLAS, _LEAST_OUTPUTS_FOR_BLAS, _NUMBERS_PER_PRODUCT = 256, 8, 2**18
 
 
@@ -101,12 +102,12 @@ class FeaturePolicy(ValuePolicy):
         due = self.warmup_length(n_envs)
         return int(max(due, ranges.next_review[0] if ranges.is_warm else 0) - ranges.n_seen[0])
 
-    def review_ranges(self) -> bool:
+    def review_ranges(self, is_of_a_log: bool = False) -> bool:
         """End the warm-up, and move the ranges that no longer suit the observations. Returns whether any changed."""
         ranges, was_warm = self.ranges, self.ranges.is_warm
         if not was_warm:
             ranges.end_warm_up()
-        bounds = ranges.review(self.warmup_steps, not self.state_values) if ranges.follows_data else None
+        bounds = ranges.review(not self.state_values, is_of_a_log) if ranges.follows_data else None
         if bounds is not None:
             self._move_ranges(bounds)
         return bounds is not None or not was_warm
@@ -130,23 +131,33 @@ class FeaturePolicy(ValuePolicy):
                 array[:] = old
             raise
         ranges.n_seen[:] = ranges.n_observations
-        return self.review_ranges()
+        return self.review_ranges(is_of_a_log=True)
 
     def _move_ranges(self, bounds: np.ndarray) -> None:
         """Scale the features to `bounds`, with weights that keep the values where the observations lie."""
-        ranges, learnt, old_bounds = self.ranges, self._storage.copy(), self.ranges.known.copy()
-        n_more = ranges.n_observations // _OBSERVATIONS_PER_POINT if self.is_sparse else 0
+        ranges, learnt = self.ranges, self._storage.copy()
+        old_bounds, old_scaling = ranges.known.copy(), ranges.scaling.copy()
+        tiles = self.new_values().features if self.is_sparse else None
+        # Hashed tiles cannot be listed, so only points can find them.
+        is_hashed = tiles is not None and tiles.hash_size
+        n_more = ranges.n_observations // _OBSERVATIONS_PER_POINT if is_hashed else 0
         points = points_around(ranges.sample, ~self.layout.discrete, n_more, len(self.code))
-        before = self.encode(points) if self.is_sparse else self.evaluate(points)
+        values, old_codes = self.evaluate(points), self.encode(points if is_hashed else points[:0])
         try:
             ranges.move_to(bounds)
-            self._start_weights()
-            if self.is_sparse:
-                carry_over_tiles(before, learnt, self.encode(points), self._storage)
-            elif not np.array_equal(learnt, self._storage):
-                features = self.encode(points).reshape(-1, self.n_features)
-                changes = (before - self.evaluate(points)).reshape(len(features), -1)
+            codes = self.encode(points)
+            if tiles is None:
+                self._start_weights()
+                features = codes.reshape(-1, self.n_features)
+                changes = (values - self.evaluate(points)).reshape(len(features), -1)
                 self._weights += dense_weights(features, changes, self.step_scales).reshape(self._weights.shape)
+                return
+            if is_hashed:
+                self._start_weights()
+                take_tile_means(old_codes, learnt, codes, self._storage)
+            else:
+                resample_table(tiles, old_scaling, self._storage, self.initial_value / len(self.code))
+            correct_tiles(codes, values, self._storage)
         except BaseException:
             self._storage[:] = learnt
             ranges.move_to(old_bounds)
@@ -160,6 +171,8 @@ class FeaturePolicy(ValuePolicy):
 
     def _build_sparse(self, features: Any, n_features: int, n_active: int) -> None:
         self._allocate_sparse(n_features)
+        if not isinstance(features, Tiles):
+            self.ranges.stop_following()  # nothing says how to carry such weights over
         self.code = np.zeros(n_active, dtype=np.int64)
         if self.initial_value:
             self._start_weights()

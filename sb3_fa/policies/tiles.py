@@ -10,6 +10,7 @@ from sb3_fa.errors import check_count
 from sb3_fa.features.layout import Layout
 from sb3_fa.features.ranges import MOST_JOINT_DIMENSIONS, counts_per_dimension
 from sb3_fa.features.tiles import default_groups, make_tiles
+from sb3_fa.policies.base import FOLLOWING
 from sb3_fa.policies.linear import FeaturePolicy
 
 # A position counts in tiles times tilings, which must fit in 63 bits. Each tiling has an offset in each dimension.
@@ -69,6 +70,14 @@ class TilePolicy(FeaturePolicy):
             None if hash_size is None else check_count("hash_size", hash_size),
         )
         self._build_sparse(tiles, n_features, n_active=len(tiles.origins))
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
+        if self.has_default_pairs and not any(FOLLOWING in name for name in state):
+            raise ValueError(
+                "These weights are for one joint tiling, the default when they were saved. Open the file with `load`, "
+                f"or give `policy_kwargs` groups=[range({self.layout.size})]."
+            )
+        super()._load_from_state_dict(state, prefix, *args)
 
     @classmethod
     def migrated_arguments(cls, arguments: dict[str, Any]) -> dict[str, Any]:

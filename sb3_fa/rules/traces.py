@@ -73,7 +73,7 @@ class SparseTrace(NamedTuple):
         amount = gain * values.scale(n)
         for i in range(n):
             address = values.address(active[i], output)
-            self.amounts[env, self.slot(env, int(address))] += amount * values.factor(address)
+            self.amounts[env, self.slot(env, int(address))] += amount * values.visit(address)
 
     def apply(self, values: SparseValues, env: int, step_size: float, error: float, decay: float) -> None:
         """w += step_size × error × z, then z *= decay."""

@@ -50,8 +50,8 @@ class SparseValues(NamedTuple):
         # An unsigned index needs no check for counting from the end.
         return np.uint64(feature * self.n_outputs + output)
 
-    def factor(self, address: np.uint64) -> float:
-        """What multiplies the step size of this weight alone."""
+    def visit(self, address: np.uint64) -> float:
+        """What multiplies the step size of this weight alone, at this visit."""
         return 1.0
 
     def squared_length(self, x: np.ndarray, output: int) -> float:

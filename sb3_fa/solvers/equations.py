@@ -15,6 +15,9 @@ from sb3_fa.rules.updates import WHOLE_EPISODE
 # Rows per matrix product: few enough to stay in the cache if dense, or to fit in memory if sparse.
 _DENSE_NUMBERS, _LEAST_DENSE_ROWS, _SPARSE_ENTRIES, _SPARSE_ROWS_WITH_TRACES = 2**19, 1024, 2**23, 2**13
 
+#: Steps, and how many of the first ones have all that their terms need.
+type Ready = tuple[Steps, int]
+
 
 class Terms(NamedTuple):
     """Each step adds z dᵀ to A and z r to b. Its error under weights w is r − d·w."""
@@ -133,11 +136,16 @@ class Equations(NamedTuple):
         return cls(a, b, int(saved["n_steps"]))
 
 
-def stream_terms(recipe: Recipe, blocks: Iterable[Steps]) -> Iterator[Iterator[Terms]]:
-    """For each block, the terms that it completes. The last block must end its episode."""
+def ready_stretches(recipe: Recipe, blocks: Iterable[Steps]) -> Iterator[Ready]:
+    """For each block, the steps whose terms it completes. The last block must end its episode."""
     waiting = None
     for block in blocks:
         steps = Steps.joined([waiting, block]) if waiting is not None and waiting.size else block
         n_ready = recipe.n_ready(steps)
-        yield recipe.terms(steps, n_ready)
+        yield steps, n_ready
         waiting = steps.rows(n_ready)
+
+
+def stream_terms(recipe: Recipe, blocks: Iterable[Steps]) -> Iterator[Terms]:
+    for steps, n_ready in ready_stretches(recipe, blocks):
+        yield from recipe.terms(steps, n_ready)

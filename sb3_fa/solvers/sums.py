@@ -1,68 +1,88 @@
 """The equations summed so far, in a form that outlasts a move of the features' ranges."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from sb3_fa.data.steps import Steps
-from sb3_fa.data.thinning import Thinned
 from sb3_fa.policies.linear import FeaturePolicy
-from sb3_fa.solvers.equations import Equations, Recipe, stream_terms
+from sb3_fa.solvers.equations import Equations, Ready, Recipe
+
+#: The most memory that kept steps take.
+MOST_KEPT_BYTES = 2**26
+_MOST_SHARE_OUTSIDE = 0.01
 
 
 class Sums(NamedTuple):
     equations: Equations
-    #: While the ranges follow the data: steps from which to sum again, and the ranges that `equations` are for.
-    kept: Thinned
+    #: While the ranges follow the data: all the steps, to sum them again, and the ranges that `equations` are for.
+    kept: tuple[Ready, ...]
     bounds: np.ndarray
+    #: Once there are too many steps to keep: how far the observations may go, now that the ranges cannot follow.
+    limits: np.ndarray | None = None
 
     @classmethod
     def zeros(cls, policy: FeaturePolicy) -> Sums:
-        return cls(Equations.zeros(policy), Thinned(), policy.ranges.known.copy())
+        return cls(Equations.zeros(policy), (), policy.ranges.known.copy())
 
     def is_stale(self, policy: FeaturePolicy) -> bool:
-        return bool(self.kept.blocks) and not np.array_equal(self.bounds, policy.ranges.known)
+        return bool(self.kept) and not np.array_equal(self.bounds, policy.ranges.known)
 
     def current(self, recipe: Recipe) -> Sums:
         """The same experience, on the features as they are now."""
-        equations, (blocks, weight), ranges = self.equations, self.kept, recipe.policy.ranges
-        if self.is_stale(recipe.policy):
-            a, b, _ = summed(recipe, [Steps.joined(blocks)], Equations.zeros(recipe.policy))
-            equations = Equations(weight * a, weight * b, equations.n_steps)
-        return Sums(equations, self.kept if ranges.follows_data else Thinned(), ranges.known.copy())
+        policy = recipe.policy
+        if self.is_stale(policy):
+            return Sums.zeros(policy).plus(recipe, self.kept)
+        return self._replace(kept=self.kept if policy.ranges.follows_data else (), bounds=policy.ranges.known.copy())
 
-    def with_blocks(self, recipe: Recipe, blocks: Iterable[Steps]) -> Sums:
-        """With a data set, whose blocks are read once."""
-        kept = self.kept
+    def plus(self, recipe: Recipe, stretches: Iterable[Ready]) -> Sums:
+        """With these steps too. They are read once."""
+        ranges, limits, kept = recipe.policy.ranges, self.limits, list(self.kept)
+        n_bytes = sum(_size_of(steps) for steps, _ in kept)
 
-        def keeping() -> Iterator[Steps]:
-            nonlocal kept
-            for steps in blocks:
-                kept = kept.plus(steps) if recipe.policy.ranges.follows_data else kept
-                yield steps
+        def terms_of(steps: Steps, n_ready: int) -> Iterable:
+            nonlocal n_bytes, limits
+            if self.limits is not None:
+                _check_within(self.limits, steps.observations)
+            elif limits is None and ranges.follows_data:
+                kept.append((steps._replace(terminated=steps.terminated.copy()), n_ready))
+                if (n_bytes := n_bytes + _size_of(steps)) > MOST_KEPT_BYTES:
+                    limits = ranges.tolerated()
+            return recipe.terms(steps, n_ready)
 
-        equations = summed(recipe, keeping(), self.equations)
-        return Sums(equations, kept, self.bounds)
-
-    def with_streams(self, recipe: Recipe, streams: list[Steps], n_ready: list[int]) -> Sums:
-        """With so many of the first steps of each env."""
-        ready, kept = [(steps, n) for steps, n in zip(streams, n_ready, strict=True) if n], self.kept
-        for steps, n in ready if recipe.policy.ranges.follows_data else ():
-            kept = kept.plus(steps.rows(0, n))
-        terms = (terms for steps, n in ready for terms in recipe.terms(steps, n))
-        return Sums(self.equations.with_terms(terms), kept, self.bounds)
+        equations = self.equations.with_terms(terms for ready in stretches if ready[1] for terms in terms_of(*ready))
+        return Sums(equations, tuple(kept) if limits is None else (), self.bounds, limits)
 
     def snapshot(self) -> dict[str, np.ndarray]:
-        return {**self.equations.snapshot(), **self.kept.snapshot(), "bounds": self.bounds}
+        state = {**self.equations.snapshot(), "bounds": self.bounds}
+        if self.kept:
+            counts = np.array([(steps.size, n_ready) for steps, n_ready in self.kept])
+            state |= {**Steps.joined(steps for steps, _ in self.kept)._asdict(), "counts": counts}
+        return state if self.limits is None else {**state, "limits": self.limits}
 
     @classmethod
     def restored(cls, saved: dict[str, np.ndarray], policy: FeaturePolicy) -> Sums:
         """Format 1 has the equations alone."""
-        return cls(Equations.restored(saved), Thinned.restored(saved), saved.get("bounds", policy.ranges.known.copy()))
+        kept: tuple[Ready, ...] = ()
+        if "counts" in saved:
+            steps, (sizes, n_ready) = Steps.restored({name: saved[name] for name in Steps._fields}), saved["counts"].T
+            stops = np.cumsum(sizes)
+            kept = tuple(zip(map(steps.rows, stops - sizes, stops, strict=True), n_ready.tolist(), strict=True))
+        return cls(
+            Equations.restored(saved), kept, saved.get("bounds", policy.ranges.known.copy()), saved.get("limits")
+        )
 
 
-def summed(recipe: Recipe, blocks: Iterable[Steps], equations: Equations) -> Equations:
-    for terms in stream_terms(recipe, blocks):
-        equations = equations.with_terms(terms)
-    return equations
+def _size_of(steps: Steps) -> int:
+    return sum(array.nbytes for array in steps)
+
+
+def _check_within(limits: np.ndarray, observations: np.ndarray) -> None:
+    shares = ((observations < limits[0]) | (observations > limits[1])).mean(axis=0)
+    for i in np.flatnonzero(shares > _MOST_SHARE_OUTSIDE)[:1]:
+        raise ValueError(
+            f"Dimension {i} now goes from {observations[:, i].min():g} to {observations[:, i].max():g}, beyond the "
+            "range of the features, and the earlier steps were too many to keep for summing again. Give a new model "
+            "`low` and `high` in `policy_kwargs`, or all the data in one `fit`."
+        )

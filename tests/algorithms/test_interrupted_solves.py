@@ -8,7 +8,6 @@ from gymnasium import spaces
 
 from sb3_fa import LSPI, LSTD, LSTDQ, DivergenceError, collect
 from sb3_fa.algorithms import least_squares
-from sb3_fa.solvers import sums
 from tests.every_algorithm.models import LEAST_SQUARES, each
 from tests.helpers import Script
 
@@ -72,8 +71,8 @@ def test_lspi_finishes_its_solve_before_it_serves_as_a_target(press_ctrl_c):
 @each([LSTD, LSTDQ])
 def test_ctrl_c_in_a_fit_leaves_the_old_experience_or_the_new(algorithm, press_ctrl_c):
     model, data = algorithm("LinearPolicy", chain(), gamma=1).learn(10), collect(None, chain(2), 2)
-    for module, step, value in [(sums, "stream_terms", 5), (least_squares, "solve", 2)]:
-        press_ctrl_c(module, step)
+    for step, value in [("ready_stretches", 5), ("solve", 2)]:
+        press_ctrl_c(least_squares, step)
         with pytest.raises(KeyboardInterrupt):
             model.fit(data, reset=True)
         assert model.value(0) == pytest.approx(value)

@@ -222,7 +222,7 @@ class DQN(Memory, Filling, Placement):
         return self
 
     def train(self, gradient_steps: int, batch_size: int = 100) -> None:
-        self._prepare_to_train()
+        self._prepare_to_train(gradient_steps * batch_size)
         if self._is_warming_up:
             return
         if not self._is_ready_to_update:

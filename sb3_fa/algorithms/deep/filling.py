@@ -12,7 +12,7 @@ class Filling(Acting):
     """Linear features take their ranges from such a buffer, as they do from the data of a `fit`."""
 
     replay_buffer: Any
-    _is_in_learn = False
+    _is_in_learn, _n_drawn_since_review = False, 0
 
     def learn(self, *args: Any, **kwargs: Any) -> Any:
         try:
@@ -21,7 +21,7 @@ class Filling(Acting):
         finally:
             self._is_in_learn = False
 
-    def _prepare_to_train(self) -> None:
+    def _prepare_to_train(self, n_samples: int) -> None:
         if self._is_in_learn:
             return
         if self.replay_buffer is None:
@@ -29,8 +29,13 @@ class Filling(Acting):
         if not hasattr(self, "_logger"):
             self._logger = Logger(None, [])
         self._match_normalization()
-        ranges = self.policy.ranges if self._is_linear else None
-        if self._is_warming_up or (ranges and ranges.follows_data and self._n_stored >= max(ranges.next_review[0], 1)):
+        self._n_drawn_since_review += n_samples
+        # Reading the buffer then costs little beside the updates.
+        is_due = (
+            self._is_linear and self.policy.ranges.follows_data and 4 * self._n_drawn_since_review >= self._n_stored
+        )
+        if self._is_warming_up or (is_due and self._n_stored):
+            self._n_drawn_since_review = 0
             self._take_ranges_from_buffer()
 
     def _start_acting(self, env: Any) -> None:
