@@ -12,17 +12,18 @@ _MOST_ROWS, _LEAST_ROWS, _MOST_NUMBERS = 2048, 64, 2**16
 #: of the rest at most. That is so if they lie this many times as far out, with no declared bound to vouch for them.
 _TAIL, _ABSURD = 0.005, 50
 #: Shares of a range's width: by how much the data must overstep it, and what is then added for them to grow into.
-_OVERSTEP, _ROOM = 1 / 32, 1 / 4
-#: A range is loose if the data take up less of it than this share. A policy learnt from a log may go beyond the log.
-#: Among many dimensions a feature sees only a few, which it can afford to cut finely.
-_LOOSE, _LOOSE_FOR_A_LOGGED_POLICY, _LOOSE_AMONG_MANY = 1 / 4, 1 / 12, 1 / 2
+#: Control needs its resolution more than it needs few moves.
+_OVERSTEP, _ROOM, _ROOM_IN_CONTROL = 1 / 32, 1 / 4, 1 / 16
+#: A range is loose if the data take up less of it than this share. A policy may go beyond a log, or beyond the steps of
+#: its youth. Among many dimensions a feature sees only a few, which it can afford to cut finely.
+_LOOSE, _LOOSE_FOR_A_POLICY_TO_COME, _LOOSE_AMONG_MANY, _YOUTH = 1 / 4, 1 / 12, 1 / 2, 100_000
 MOST_JOINT_DIMENSIONS = 6
 #: Few observations may be of a corner. Up to so many, the share is this at a glance, and a third of the usual early on.
 _GLANCE, _LOOSE_AT_A_GLANCE, _EARLY = 100, 1 / 100, 8000
 #: Declared bounds come back once the data take up the first share of them, and stay for good from the second.
 _COMING_BACK, _TIGHT = 1 / 3, 0.6
-#: The timesteps grow by this factor from one review to the next.
-_REVIEW_GROWTH = 1.25
+#: The timesteps grow by this factor from one review to the next, and by the second while the data move outwards.
+_REVIEW_GROWTH, _REVIEW_GROWTH_IN_MOTION = 1 + 1 / 4, 1 + 1 / 16
 _OUTWARDS = np.array([[-1], [1]])
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 # Entries of `Sampler.counts`.
@@ -83,6 +84,7 @@ class Ranges:
         self.known, self._has_many = self.declared.copy(), len(low) > MOST_JOINT_DIMENSIONS
         self.is_free = np.broadcast_to(is_free, self.known.shape).copy()
         self.seen = np.array([np.full(len(low), np.inf), np.full(len(low), -np.inf)])
+        self._seen_at_review = self.seen.copy()
         n_rows = min(max(_MOST_NUMBERS // len(low), _LEAST_ROWS), _MOST_ROWS) if self.is_free.any() else 1
         self.recorder = Sampler(
             np.zeros((n_rows, len(low))), np.zeros(2, dtype=np.int64), self.seen, np.ones(1, dtype=bool)
@@ -113,15 +115,18 @@ class Ranges:
 
     def review(self, is_for_control: bool, is_of_a_log: bool) -> np.ndarray | None:
         """The bounds that suit the observations so far, or None if the present ones do."""
-        self.next_review[:] = _REVIEW_GROWTH * self.n_seen + 1
+        is_in_motion = (_OUTWARDS * self.seen > _OUTWARDS * self._seen_at_review + _OVERSTEP * self.scaling[1]).any()
+        self.next_review[:] = (_REVIEW_GROWTH_IN_MOTION if is_in_motion else _REVIEW_GROWTH) * self.n_seen + 1
+        self._seen_at_review[:] = self.seen
         if not (n := self.n_observations):
             return None
         known = self.known
         wanted = np.where(self.is_free, self._taken_up(is_for_control and self._has_many), known)
         width, wanted_width = known[1] - known[0], wanted[1] - wanted[0]
         is_overstepped = _OUTWARDS * (wanted - known) > _OVERSTEP * width
-        widened = self._widened(wanted, is_overstepped) if is_overstepped.any() else known
-        share = _LOOSE_FOR_A_LOGGED_POLICY if is_for_control and is_of_a_log else _LOOSE
+        room = _ROOM_IN_CONTROL if is_for_control and not self._has_many else _ROOM
+        widened = self._widened(wanted, is_overstepped, room) if is_overstepped.any() else known
+        share = _LOOSE_FOR_A_POLICY_TO_COME if is_for_control and (is_of_a_log or n < _YOUTH) else _LOOSE
         share = _LOOSE_AMONG_MANY if self._has_many else share
         share = _LOOSE_AT_A_GLANCE if n < _GLANCE else share / 3 if n < _EARLY else share
         is_loose = (wanted_width > 0) & (wanted_width < share * (widened[1] - widened[0]))
@@ -139,9 +144,9 @@ class Ranges:
         """How far observations may go before a range should follow them."""
         return self.known + _OUTWARDS * np.where(self.is_free, _OVERSTEP * self.scaling[1], np.inf)
 
-    def _widened(self, wanted: np.ndarray, is_overstepped: np.ndarray) -> np.ndarray:
+    def _widened(self, wanted: np.ndarray, is_overstepped: np.ndarray, room: float) -> np.ndarray:
         known, declared, wanted_width = self.known, self.declared, wanted[1] - wanted[0]
-        roomy = wanted + _OUTWARDS * _ROOM * np.maximum(wanted_width, known[1] - known[0])
+        roomy = wanted + _OUTWARDS * room * np.maximum(wanted_width, known[1] - known[0])
         # A declared bound that the data keep to needs no room beyond it, and may only have looked loose.
         was_not_loose = wanted_width >= (_TIGHT if self._has_many else _COMING_BACK) * (declared[1] - declared[0])
         is_reached = is_overstepped & (_OUTWARDS * (roomy - declared) > 0)
@@ -176,7 +181,8 @@ class Ranges:
             return {"is_free": self.is_free}
         # At least one row, since torch cannot export an empty tensor.
         sample = {"counts": self.recorder.counts, "sample": self.recorder.rows[: max(self.n_observations, 1)]}
-        return {"is_free": self.is_free, "declared": self.declared, "next_review": self.next_review, **sample}
+        reviews = {"next_review": self.next_review, "seen_at_review": self._seen_at_review}
+        return {"is_free": self.is_free, "declared": self.declared, **reviews, **sample}
 
     def restore(self, saved: dict[str, np.ndarray]) -> None:
         """Ranges that were saved with none of `snapshot` stay where they are."""
@@ -185,7 +191,7 @@ class Ranges:
             if saved["counts"].min() < 0 or len(saved["sample"]) > len(self.recorder.rows):
                 raise ValueError("The saved ranges are damaged, or are for other `low` and `high` than this policy's.")
             self.declared[:], self.next_review[:] = saved["declared"], saved["next_review"]
-            self.recorder.counts[:] = saved["counts"]
+            self.recorder.counts[:], self._seen_at_review[:] = saved["counts"], saved["seen_at_review"]
             self.recorder.rows[: len(saved["sample"])] = saved["sample"]
         self.refresh()
 

@@ -35,3 +35,13 @@ def test_a_shape_is_fitted_in_any_units_and_a_second_fit_goes_on_from_the_first(
 def test_small_rewards_are_learnt_on_line():
     env = Script(PLANE, POINTS[0], [(POINTS[0], 0.001, True, False)])
     assert TDPrediction("MlpPolicy", env, seed=0).learn(8000).value(POINTS[0]) == pytest.approx(0.001, rel=0.05)
+
+
+def test_the_numbers_of_a_dict_are_fitted_in_any_units_beside_a_category():
+    space = spaces.Dict(kind=spaces.Discrete(2), mass=spaces.Box(-np.inf, np.inf, (1,)))
+    seen = {"kind": (POINTS[:, 1] > 0) * 1, "mass": 5000 + 300 * POINTS[:, :1]}
+    targets, ends = POINTS[:, 0] + seen["kind"], np.ones(1000, bool)
+    columns = seen, np.zeros(1000, int), targets, seen, ends, ~ends
+    data = Transitions(*columns, observation_space=space, action_space=spaces.Discrete(1))
+    model = MonteCarloPrediction("MultiInputPolicy", seed=0).fit(data)
+    assert np.std(model.value(seen) - targets) < 0.05 * np.std(targets)

@@ -170,3 +170,56 @@ def test_a_few_flags_are_still_tiled_together():
     bits = (np.arange(128)[:, None] >> np.arange(7)) & 1
     data = one_step_data(bits, bits.sum(axis=1) % 2.0, spaces.MultiBinary(7))
     assert LSTD("TilePolicy").fit(data).value(bits) == pytest.approx(bits.sum(axis=1) % 2, abs=1e-6)
+
+
+@pytest.mark.parametrize("space", [LINE, spaces.Box(0, 100, (1,))], ids=str)
+def test_a_rare_far_state_keeps_its_own_value(space):
+    x = np.append(np.linspace(0, 10, 9990), np.repeat([50.0, 100.0], 5))
+    model = LSTD("TilePolicy").fit(one_step_data(x, np.where(x > 10, x, 0.0), space))
+    assert model.value([[5.0], [50.0], [100.0]]) == pytest.approx([0, 50, 100], abs=0.01)
+
+
+def test_a_rare_flag_keeps_its_value_when_another_dimension_widens():
+    space = spaces.Dict(flag=spaces.Discrete(2), x=LINE)
+
+    def data(x, flag):
+        seen, n = {"flag": flag, "x": np.float32(x)[:, None]}, len(x)
+        columns = seen, np.zeros(n, int), 100.0 * flag, seen, np.ones(n, bool), np.zeros(n, bool)
+        return Transitions(*columns, observation_space=space, action_space=spaces.Discrete(1))
+
+    flag, rare = np.zeros(200_000, int), {"flag": 1, "x": np.float32([0.5])}
+    flag[100_000:100_010] = 1
+    model = TDPrediction("TilePolicy", gamma=0, learning_rate=0.5, seed=0)
+    model.fit(data(np.where(flag, 0.5, np.linspace(0, 1, len(flag))), flag), batch_size=1, n_epochs=2)
+    model.learning_rate = 0.0
+    model.fit(data(np.linspace(0, 2, 100), flag[:100]), n_epochs=1)
+    assert model.policy.ranges.known[1, 1] > 2
+    assert model.value(rare) == pytest.approx(100, abs=5)
+
+
+@pytest.mark.parametrize("options", [{}, {"trace_decay": 0.8}, {"n_steps": 5}, {"objective": "mc"}], ids=str)
+def test_equations_summed_again_are_those_of_the_final_ranges_with_the_warm_up_in_them(options):
+    def learnt(**ranges):
+        return LSTD("TilePolicy", Chain(3000), gamma=1.0, policy_kwargs=ranges, **options).learn(3000)
+
+    following = learnt()
+    low, high = following.policy.ranges.known
+    (a, b, n_steps), fixed = following.equations(), learnt(low=low, high=high).equations()
+    assert n_steps == fixed.n_steps == 3000
+    assert a.toarray() == pytest.approx(fixed.a.toarray())
+    assert b == pytest.approx(fixed.b)
+
+
+def test_data_beyond_ranges_that_can_no_longer_move_are_refused_and_change_nothing(monkeypatch):
+    monkeypatch.setattr("sb3_fa.solvers.sums.MOST_KEPT_BYTES", 10_000)
+    x = np.linspace(0, 1, 2000)
+    model = LSTD("TilePolicy").fit(one_step_data(x, x)).fit(one_step_data(x, x))
+    with pytest.raises(ValueError, match="Dimension 0 now goes from 1 to 2"):
+        model.fit(one_step_data(1 + x, x))
+    assert model.equations().n_steps == 4000
+    assert model.value([[0.2], [0.8]]) == pytest.approx([0.2, 0.8], abs=0.02)
+
+
+def test_ranges_keep_up_with_one_long_episode_that_never_stops_drifting():
+    model = LSTD("TilePolicy", Chain(100_000), gamma=1.0).learn(100_000)
+    assert model.value(fifths(100_000)) == pytest.approx([90, 70, 50, 30, 10], abs=2)

@@ -78,3 +78,10 @@ def test_returns_stop_at_the_dones_of_arrays_that_were_written_directly():
     batch = buffer.batch(np.arange(4), 3, 1.0, next_actions=True)
     assert batch.rewards.tolist() == [2, 1, 2, 1] and batch.terminated.all()
     assert batch.next_actions.tolist() == [-1] * 4
+
+
+def test_the_ranges_follow_rows_that_are_added_later():
+    model, rows = DQN("TilePolicy", POLE, buffer_size=400, seed=0), ROWS * np.float32([0, 1, 0, 0])
+    filled(model, rows, rewards=0.0).train(10, 64)
+    filled(model, rows + np.float32([0, 1, 0, 0])).train(500, 64)
+    assert model.q_values([[0, 0.045, 0, 0], [0, 1, 0, 0]])[:, 0] == pytest.approx([0, 1], abs=0.05)

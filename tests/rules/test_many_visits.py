@@ -71,3 +71,16 @@ def test_faded_steps_are_saved_and_a_given_rate_is_constant(tmp_path):
     steps = 0.1 / (1 + 0.1 * 0.25 * np.arange(40))
     assert weights_of(faded) == pytest.approx([1 - np.prod(1 - steps)], abs=2e-3)
     assert weights_of(MonteCarloPrediction("LinearPolicy", env, 0.1).learn(40)) == pytest.approx([1 - 0.9**40])
+
+
+def test_many_envs_in_step_with_whole_traces_predict_a_chain():
+    steps = [(np.float32([t]), 1.0, t == 100, False) for t in range(1, 101)]
+    env = make_vec_env(lambda: Script(spaces.Box(0, 100, (1,)), np.float32([0]), steps), 64)
+    model = TDPrediction("TilePolicy", env, gamma=1.0, trace_decay=1.0).learn(64_000)
+    assert model.value([[10], [50], [90]]) == pytest.approx([90, 50, 10], abs=2)
+
+
+def test_returns_that_dense_features_can_explain_do_not_stall_their_steps():
+    steps = [(np.float32([t]), 1.0, t == 100, False) for t in range(1, 101)]
+    model = MonteCarloPrediction("PolynomialPolicy", Script(spaces.Box(0, 100, (1,)), np.float32([0]), steps), gamma=1)
+    assert model.learn(50_000).value([[10], [50], [90]]) == pytest.approx([90, 50, 10], abs=3)

@@ -9,6 +9,7 @@ import pytest
 
 import sb3_fa
 from sb3_fa.data.transitions import parts_of
+from tests.helpers import Noise
 from tests.saved.files import EXPECTED, FOLDER, unpacked
 from tests.saved.tasks import make_task, probes
 
@@ -86,6 +87,13 @@ def test_a_study_goes_on_in_a_folder_of_kept_runs(tmp_path):
 def test_hashed_tiles_give_their_values_where_they_learnt(tmp_path):
     saved = json.loads((FOLDER / "tiles_eight.json").read_text())
     assert loaded("tiles_eight", tmp_path).q_values(saved["observations"]) == pytest.approx(np.array(saved["q"]))
+
+
+def test_the_weights_of_a_joint_tiling_are_not_read_as_pairs(tmp_path):
+    old = loaded("tiles_eight", tmp_path)
+    model = type(old)("TilePolicy", Noise(old.observation_space, old.action_space))
+    with pytest.raises(ValueError, match="one joint tiling"):
+        model.set_parameters(unpacked("tiles_eight.zip", tmp_path))
 
 
 @pytest.mark.parametrize("name", ["function", "ars"])
