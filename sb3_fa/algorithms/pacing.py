@@ -25,7 +25,7 @@ def _until_trigger(callback: Any) -> int:
 STEPS_UNTIL_DUE: dict[type, Callable[[Any], int]] = {
     stock.CallbackList: lambda _: NEVER,
     stock.CheckpointCallback: lambda callback: every(callback.save_freq, callback),
-    stock.ConvertCallback: lambda callback: NEVER if callback.callback is None else 1,
+    stock.ConvertCallback: lambda _: NEVER,  # with no function
     stock.EvalCallback: lambda callback: every(callback.eval_freq, callback),
     stock.EveryNTimesteps: _until_trigger,
     stock.LogEveryNTimesteps: _until_trigger,
@@ -44,7 +44,7 @@ class Pacer:
     def __init__(self, callback: BaseCallback) -> None:
         self._callbacks = _flattened(callback)
         self._episode_limits = [c for c in self._callbacks if type(c) is stock.StopTrainingOnMaxEpisodes]
-        self.needs_every_step = any(type(c) not in STEPS_UNTIL_DUE for c in self._callbacks)
+        self.needs_every_step = any(map(_acts_on_every_step, self._callbacks))
 
     def steps_until_due(self) -> int:
         return min(STEPS_UNTIL_DUE[type(callback)](callback) for callback in self._callbacks)
@@ -61,6 +61,12 @@ class Pacer:
                 callback.pbar.update(n_steps * callback.model.n_envs)
         for limit in self._episode_limits:
             limit.n_episodes += n_episodes
+
+
+def _acts_on_every_step(callback: BaseCallback) -> bool:
+    if type(callback) is stock.ConvertCallback:
+        return callback.callback is not None
+    return type(callback) not in STEPS_UNTIL_DUE
 
 
 def _flattened(callback: BaseCallback) -> list[BaseCallback]:

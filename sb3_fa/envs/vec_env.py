@@ -196,11 +196,9 @@ class CompiledVecEnv(VecEnv):
         first = 0 if self._writer else max(n_episodes - n_latest, 0)
         # Compiled code reads no clock, so the times are spread evenly. SB3 sorts a Monitor file by them.
         before, self._collected_at = self._collected_at, time.time() - self._start_time
-        pace = (self._collected_at - before) / n_episodes
-        episodes = [
-            {"r": total, "l": int(length), "t": round(before + pace * number, 9)}
-            for number, (total, length) in enumerate(self.simulator.finished[first:n_episodes].tolist(), first + 1)
-        ]
+        times = (before + np.arange(first + 1, n_episodes + 1) * (self._collected_at - before) / n_episodes).round(9)
+        finished = zip(*self.simulator.finished[first:n_episodes].T.tolist(), times.tolist(), strict=True)
+        episodes = [{"r": total, "l": int(length), "t": at} for total, length, at in finished]
         if self._writer:
             self._writer.logger.writerows(episodes)
             self._writer.file_handler.flush()

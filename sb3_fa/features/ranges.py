@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sb3_fa.errors import check_count
-from sb3_fa.jit import jit_helper, jit_methods, jit_standalone
+from sb3_fa.jit import jit_helper, jit_methods, jit_routine, jit_standalone
 
 _MOST_ROWS, _LEAST_ROWS, _MOST_NUMBERS = 2048, 64, 2**16
 #: This share of the observations at each end may be outliers. Where those are left out, they stretch a range by half
@@ -32,15 +32,20 @@ _N_OFFERED, _NEXT_KEPT = range(2)
 
 @jit_helper
 def _note(rows: np.ndarray, counts: np.ndarray, seen: np.ndarray, observation: np.ndarray) -> None:
-    """Reservoir sampling, which skips ahead to the next one to keep. Its draws are a hash of the count."""
     for i in range(len(observation)):
         if observation[i] < seen[0, i]:
             seen[0, i] = observation[i]
         if observation[i] > seen[1, i]:
             seen[1, i] = observation[i]
-    n = counts[_N_OFFERED] = counts[_N_OFFERED] + 1
-    if n < counts[_NEXT_KEPT]:
-        return
+    counts[_N_OFFERED] += 1
+    if counts[_N_OFFERED] >= counts[_NEXT_KEPT]:
+        _keep(rows, counts, observation)
+
+
+@jit_routine
+def _keep(rows: np.ndarray, counts: np.ndarray, observation: np.ndarray) -> None:
+    """Reservoir sampling, which skips ahead to the next one to keep. Its draws are a hash of the count."""
+    n = counts[_N_OFFERED]
     bits = np.uint64(n) * _GOLDEN
     bits = (bits ^ (bits >> np.uint64(32))) * _GOLDEN
     draw = np.int64(bits >> np.uint64(16))
