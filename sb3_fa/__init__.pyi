@@ -8,11 +8,8 @@ from .algorithms import (
     MonteCarloControl,
     MonteCarloPrediction,
     QLearning,
-    ReportFinalMask,
     Sarsa,
     TDPrediction,
-    collect,
-    load_agent,
 )
 from .analysis import evaluate_atari
 from .data import Transitions
@@ -21,6 +18,9 @@ from .errors import DivergenceError
 from .policies.deep import CentredCnn, Cnn2013, RMSprop2015
 from .replay import FrameReplayBuffer
 from .studies import run_many
+from .training.loading import load_agent
+from .training.masks import ReportFinalMask
+from .training.rollout import collect
 
 __version__: str
 __all__ = [

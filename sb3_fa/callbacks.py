@@ -9,11 +9,11 @@ from stable_baselines3.common.callbacks import BaseCallback, EventCallback
 from stable_baselines3.common.logger import Figure
 
 from sb3_fa import plots
-from sb3_fa.algorithms.pacing import STEPS_UNTIL_DUE, every
 from sb3_fa.analysis import ReferenceValues, value_error
 from sb3_fa.data.transitions import map_parts, space_parts
 from sb3_fa.errors import check_count, require_extra
 from sb3_fa.replay import ArrayReplayBuffer
+from sb3_fa.training.pacing import STEPS_UNTIL_DUE, every
 
 __all__ = ["MeanMaxQCallback", "ValueErrorCallback", "ValueSurfaceCallback"]
 

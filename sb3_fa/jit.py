@@ -224,7 +224,7 @@ def _kind_of(value: Any) -> Any:
 def _compile(function: Any, signature: tuple[Any, ...], allocates: bool, is_long: bool, is_ours: bool) -> Any:
     # Numba names cache files after the function, and does not notice edits to callees in other files.
     # One file per signature also keeps processes that compile at once from mixing up a shared index.
-    key = hashlib.sha256(f"{_source_hash()}{signature}".encode()).hexdigest()[:16]
+    key = hashlib.sha256(f"{source_hash()}{signature}".encode()).hexdigest()[:16]
     renamed = FunctionType(function.__code__, function.__globals__, function.__name__)
     renamed.__qualname__ = f"{function.__name__}_{key}"
     dispatcher = numba.njit(nogil=is_long, **{**_KERNEL, "_nrt": allocates})(renamed)
@@ -244,8 +244,6 @@ def _classes_in(argument: Any) -> list[type]:
 
 
 @functools.cache
-def _source_hash() -> str:
-    folders = (".", "features", "rules", "envs", "backends")
-    kernels = [path for folder in folders for path in _PACKAGE.glob(f"{folder}/*.py")]
-    sources = b"".join(path.read_bytes() for path in sorted([*kernels, _PACKAGE / "algorithms" / "loop.py"]))
+def source_hash() -> str:
+    sources = b"".join(path.read_bytes() for path in sorted(_PACKAGE.rglob("*.py")))
     return hashlib.sha256(sources).hexdigest()

@@ -1,33 +1,20 @@
-"""The public classes."""
+"""One algorithm a file."""
 
-from typing import Any
+from stable_baselines3.common.base_class import BaseAlgorithm
 
-from sb3_fa.algorithms.collect import collect
-from sb3_fa.algorithms.control import MonteCarloControl, QLearning, Sarsa
-from sb3_fa.algorithms.deep import DQN, DeepSarsa
-from sb3_fa.algorithms.least_squares import LSPI, LSTD, LSTDQ
-from sb3_fa.algorithms.loading import load_agent
-from sb3_fa.algorithms.masks import ReportFinalMask
-from sb3_fa.algorithms.prediction import MonteCarloPrediction, TDPrediction
-
-__all__ = [
-    "DQN",
-    "LSPI",
-    "LSTD",
-    "LSTDQ",
-    "DeepSarsa",
-    "MonteCarloControl",
-    "MonteCarloPrediction",
-    "QLearning",
-    "ReportFinalMask",
-    "Sarsa",
-    "TDPrediction",
-    "collect",
-    "load_agent",
-]
+from sb3_fa.algorithms.deep_sarsa import DeepSarsa
+from sb3_fa.algorithms.dqn import DQN
+from sb3_fa.algorithms.lspi import LSPI
+from sb3_fa.algorithms.lstd import LSTD
+from sb3_fa.algorithms.lstdq import LSTDQ as LSTDQ
+from sb3_fa.algorithms.mc_control import MonteCarloControl
+from sb3_fa.algorithms.mc_prediction import MonteCarloPrediction
+from sb3_fa.algorithms.q_learning import QLearning
+from sb3_fa.algorithms.sarsa import Sarsa
+from sb3_fa.algorithms.td_prediction import TDPrediction
 
 #: By their names in the Zoo.
-ALGORITHMS: dict[str, Any] = {
+ALGORITHMS: dict[str, type[BaseAlgorithm]] = {
     "sarsa": Sarsa,
     "mc_control": MonteCarloControl,
     "q_learning": QLearning,

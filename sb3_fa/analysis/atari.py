@@ -10,12 +10,12 @@ from gymnasium import spaces
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_fa.algorithms.games import make_game
 from sb3_fa.envs.atari import SIDE
 from sb3_fa.envs.atari_ids import game_spec, noted_preprocessing
 from sb3_fa.errors import check_count, check_names, check_number
 from sb3_fa.policies import AtariLinearPolicy
 from sb3_fa.policies.normalizing import observation_normalizer
+from sb3_fa.training.games import make_game
 
 #: The scores of random and of human play in Mnih et al. (2013).
 BASELINES = {

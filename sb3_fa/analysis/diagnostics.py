@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse, special
 
-from sb3_fa.algorithms.least_squares import LSTDQ, Evaluator
+from sb3_fa.algorithms import LSTDQ
 from sb3_fa.errors import check_count, check_number
 from sb3_fa.solvers.equations import Equations, stream_terms
 from sb3_fa.solvers.solve import excited, restricted, solve
+from sb3_fa.training.least_squares import Evaluator
 
 _MOST_EIGENVALUES = 4096
 _LEAST_EPISODES = 5

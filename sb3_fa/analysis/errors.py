@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from sb3_fa.algorithms import collect
-from sb3_fa.algorithms.masks import masks_by_state
 from sb3_fa.data.steps import Steps, read_steps
 from sb3_fa.envs.exact import read_table
 from sb3_fa.errors import check_number
 from sb3_fa.features.layout import Layout
 from sb3_fa.policies.target import fixed_policy
 from sb3_fa.rules.updates import WHOLE_EPISODE
+from sb3_fa.training.masks import masks_by_state
+from sb3_fa.training.rollout import collect
 
 # A return counts only if the part that truncation cut off has less than this weight.
 _MOST_CUT_OFF = 0.01

@@ -37,6 +37,18 @@ _INCIDENTAL: dict[Any, set[str]] = {
     Simulator: {"rngs"},
     VecEnv: {"t_start", "_start_time", "_seeds", "_advance", "_writer"},
 }
+# Seeds and the names of kept runs are made from where a class was in format 1.
+_FIRST_MODULES = {
+    f"sb3_fa.{now}": f"sb3_fa.algorithms.{first}"
+    for first, modules in {
+        "control": ("algorithms.sarsa", "algorithms.q_learning", "algorithms.mc_control"),
+        "prediction": ("algorithms.td_prediction", "algorithms.mc_prediction"),
+        "least_squares": ("algorithms.lstd", "algorithms.lstdq", "algorithms.lspi"),
+        "deep.dqn": ("algorithms.dqn", "algorithms.deep_sarsa"),
+        "masks": ("training.masks",),
+    }.items()
+    for now in modules
+}
 # NumPy draws 128 bits for a generator that was given no seed.
 _LARGEST_CHOSEN_SEED = 2**96
 # The paths through code or objects that refer to each other can be beyond counting.
@@ -148,7 +160,7 @@ class Survey:
 
     def _describe_code(self, value: Any) -> Any:
         """A library's class or function is its name. A user's own is also its code, and what that refers to."""
-        name = f"{value.__module__}.{value.__qualname__}"
+        name = f"{_FIRST_MODULES.get(value.__module__, value.__module__)}.{value.__qualname__}"
         is_installed = self._is_installed(str(value.__module__))
         if inspect.isclass(value):
             members = {key: item for key, item in vars(value).items() if _is_written_member(key, item)}

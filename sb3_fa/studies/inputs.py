@@ -17,6 +17,7 @@ import numpy as np
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from sb3_fa.envs.vec_env import CompiledVecEnv
+from sb3_fa.jit import source_hash
 from sb3_fa.studies.identity import Survey, essential, is_installed
 
 #: A hash of each file's content, by its path. It is None for a file that the run itself writes.
@@ -41,7 +42,7 @@ def is_closed(survey: Survey) -> bool:
 
 def software(survey: Survey) -> dict[str, str]:
     """Our own source, and the release of each library that the settings refer to."""
-    found = {"sb3_fa": _own_source()}
+    found = {"sb3_fa": source_hash()}
     for name in survey.modules | {"gymnasium", "stable_baselines3"}:
         package = name.partition(".")[0]
         if package not in ("sb3_fa", *sys.stdlib_module_names):
@@ -49,11 +50,6 @@ def software(survey: Survey) -> dict[str, str]:
             if package not in _CLOSED:
                 found[name] = _content(getattr(sys.modules.get(name), "__file__", ""))
     return found
-
-
-@functools.cache
-def _own_source() -> str:
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(_PACKAGE.rglob("*.py")))).hexdigest()
 
 
 def variables(survey: Survey) -> dict[str, str]:

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sb3_fa.algorithms.pacing import NEVER
 from sb3_fa.files import atomic_write
 from sb3_fa.studies import inputs
 from sb3_fa.studies.identity import Survey, digest
 from sb3_fa.studies.inputs import Files
 from sb3_fa.studies.runs import COLUMNS, Outcome, Setup, run
 from sb3_fa.studies.workers import Stop, Workers
+from sb3_fa.training.pacing import NEVER
 
 RUN_FORMAT = 2
 # The release that wrote format 1, which is part of those files' names.

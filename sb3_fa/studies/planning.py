@@ -13,10 +13,6 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from sb3_fa.algorithms import ALGORITHMS
-from sb3_fa.algorithms.least_squares import LeastSquares
-from sb3_fa.algorithms.masks import ReportFinalMask
-from sb3_fa.algorithms.online import OnlineAlgorithm
-from sb3_fa.algorithms.steppers import CompiledStepper
 from sb3_fa.analysis import ReferenceValues, true_values
 from sb3_fa.envs.atari_ids import game_spec, is_atari
 from sb3_fa.envs.exact import has_table
@@ -25,6 +21,10 @@ from sb3_fa.errors import check_count, check_names
 from sb3_fa.studies.identity import digest
 from sb3_fa.studies.runs import Setup
 from sb3_fa.studies.streams import alone
+from sb3_fa.training.least_squares import LeastSquares
+from sb3_fa.training.masks import ReportFinalMask
+from sb3_fa.training.online import OnlineAlgorithm
+from sb3_fa.training.steppers import CompiledStepper
 
 _MOST_SEEDS = 2**24
 _BY_NAME = {"a2c": A2C, "ddpg": DDPG, "dqn": DQN, "ppo": PPO, "sac": SAC, "td3": TD3, **ALGORITHMS}

@@ -17,9 +17,6 @@ from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper, VecMonitor, is_vecenv_wrapped
 
-from sb3_fa.algorithms.games import game_settings, make_game
-from sb3_fa.algorithms.online import OnlineAlgorithm
-from sb3_fa.algorithms.pacing import EPISODES_UNTIL_DUE, NEVER, STEPS_UNTIL_DUE
 from sb3_fa.analysis import ReferenceValues, value_error
 from sb3_fa.envs.atari_ids import is_atari, shows_screen
 from sb3_fa.envs.monitor import keep_returns_exact
@@ -28,6 +25,9 @@ from sb3_fa.errors import DivergenceError
 from sb3_fa.studies.identity import digest
 from sb3_fa.studies.streams import alone, reseeded
 from sb3_fa.studies.workers import Stop
+from sb3_fa.training.games import game_settings, make_game
+from sb3_fa.training.online import OnlineAlgorithm
+from sb3_fa.training.pacing import EPISODES_UNTIL_DUE, NEVER, STEPS_UNTIL_DUE
 
 #: The columns of a run's table.
 COLUMNS = ("timestep", "reward", "length", "value_error", "diverged")

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sb3_fa.algorithms.pacing import NEVER
 from sb3_fa.analysis import ReferenceValues
 from sb3_fa.studies.identity import digest
 from sb3_fa.studies.inputs import Files, watching
@@ -16,6 +15,7 @@ from sb3_fa.studies.kept import Folder
 from sb3_fa.studies.planning import grid_points, seed_list, setup_at
 from sb3_fa.studies.runs import COLUMNS, Outcome, Setup, run
 from sb3_fa.studies.workers import Stop, Workers
+from sb3_fa.training.pacing import NEVER
 
 if TYPE_CHECKING:
     import pandas as pd

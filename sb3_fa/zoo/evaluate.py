@@ -8,11 +8,13 @@ from typing import Any
 import gymnasium as gym
 from stable_baselines3.common.save_util import load_from_pkl
 
-from sb3_fa.algorithms import LSTD, LSTDQ, collect, load_agent
+from sb3_fa.algorithms import LSTD, LSTDQ
 from sb3_fa.analysis import start_value_interval, uncovered_share
 from sb3_fa.data import Transitions, as_transitions
 from sb3_fa.features.layout import Layout
 from sb3_fa.policies.tiles import lean_tiles
+from sb3_fa.training.loading import load_agent
+from sb3_fa.training.rollout import collect
 from sb3_fa.zoo.flags import without_repeats
 
 _MOST_JOINT_DIMENSIONS, _MOST_DIMENSIONS = 2, 512

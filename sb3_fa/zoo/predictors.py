@@ -9,11 +9,11 @@ import numpy as np
 from rl_zoo3.callbacks import TrialEvalCallback
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_fa.algorithms.pacing import STEPS_UNTIL_DUE
 from sb3_fa.analysis import ReferenceValues, rollout_values, true_values
 from sb3_fa.analysis.errors import extended_limit
 from sb3_fa.callbacks import ValueErrorCallback
 from sb3_fa.envs.exact import has_table
+from sb3_fa.training.pacing import STEPS_UNTIL_DUE
 
 
 class ZooValueError(ValueErrorCallback):

@@ -6,8 +6,9 @@ from unittest import mock
 
 from rl_zoo3 import exp_manager
 
-from sb3_fa.algorithms import ALGORITHMS, DQN, load_agent
+from sb3_fa.algorithms import ALGORITHMS, DQN
 from sb3_fa.configs import CONFIG_FOLDER, read_yaml, with_classes, with_numbers
+from sb3_fa.training.loading import load_agent
 from sb3_fa.zoo import atari, search
 from sb3_fa.zoo.config import check_config, check_entries
 

@@ -15,9 +15,9 @@ from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from sb3_fa.algorithms import ALGORITHMS, DQN
-from sb3_fa.algorithms.pacing import STEPS_UNTIL_DUE
 from sb3_fa.envs.monitor import keep_returns_exact
 from sb3_fa.envs.vec_env import CompiledVecEnv, has_step_limit, is_compilable
+from sb3_fa.training.pacing import STEPS_UNTIL_DUE
 from sb3_fa.zoo import atari, predictors, reading, search
 
 #: Where a task has no step limit, a greedy policy may never finish an evaluation episode.

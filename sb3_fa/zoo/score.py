@@ -2,8 +2,8 @@
 
 import argparse
 
-from sb3_fa.algorithms import load_agent
 from sb3_fa.analysis import evaluate_atari
+from sb3_fa.training.loading import load_agent
 
 
 def run(args: argparse.Namespace) -> None:

@@ -7,7 +7,7 @@ import pytest
 from gymnasium import spaces
 
 from sb3_fa import LSPI, LSTD, LSTDQ, DivergenceError, collect
-from sb3_fa.algorithms import least_squares
+from sb3_fa.training import least_squares
 from tests.every_algorithm.models import LEAST_SQUARES, each
 from tests.helpers import Script
 

@@ -16,8 +16,8 @@ from sb3_fa import (
     collect,
     make_compiled_vec_env,
 )
-from sb3_fa.algorithms import offline
 from sb3_fa.solvers import equations
+from sb3_fa.training import offline
 from tests.helpers import EveryStep, Noise, Recorder, Script, lake_q_values
 from tests.rules.reference import episodes_of
 

@@ -12,10 +12,10 @@ from stable_baselines3.dqn.dqn import DQN as StockDQN
 
 from sb3_fa import DQN, LSPI, LSTD, LSTDQ, DeepSarsa, MonteCarloControl, QLearning, Sarsa, TDPrediction, collect
 from sb3_fa.algorithms import ALGORITHMS
-from sb3_fa.algorithms.run import Run
 from sb3_fa.configs import CONFIG_FOLDER
 from sb3_fa.jit import jit_methods
 from sb3_fa.replay import ArrayReplayBuffer, FrameReplayBuffer
+from sb3_fa.training.run import Run
 from tests.every_algorithm.models import ALL, LEAST_SQUARES, each, new
 from tests.helpers import Noise
 

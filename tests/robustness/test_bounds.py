@@ -9,8 +9,8 @@ from gymnasium import spaces
 from stable_baselines3.common.env_util import make_vec_env
 
 from sb3_fa import DQN, LSPI, LSTD, Sarsa, make_compiled_vec_env
-from sb3_fa.algorithms.offline import DataAlgorithm
 from sb3_fa.envs import CompiledEnv, CompiledVecEnv
+from sb3_fa.training.offline import DataAlgorithm
 from tests.algorithms.test_saving import rewritten
 from tests.helpers import Noise
 

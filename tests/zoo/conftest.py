@@ -4,7 +4,7 @@ import pytest
 
 import sb3_fa
 from sb3_fa.algorithms import ALGORITHMS
-from sb3_fa.algorithms.online import OnlineAlgorithm
+from sb3_fa.training.online import OnlineAlgorithm
 from sb3_fa.zoo.cli import main
 
 

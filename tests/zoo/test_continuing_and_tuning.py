@@ -7,7 +7,7 @@ import pytest
 import torch as th
 
 import sb3_fa
-from sb3_fa.algorithms.deep.acting import Acting
+from sb3_fa.training.deep.acting import Acting
 from tests.helpers import EveryStep
 
 RATES = []

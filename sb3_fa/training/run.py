@@ -4,11 +4,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sb3_fa.algorithms.checkpoint import prefixed, under
-from sb3_fa.algorithms.interrupts import Interrupts
-from sb3_fa.algorithms.pacing import NEVER
-from sb3_fa.algorithms.roles import Roles
-from sb3_fa.algorithms.steppers import Stepper, make_stepper
 from sb3_fa.backends.network_values import NetworkValues
 from sb3_fa.rules.corrections import CORRECTIONS, TDC, UNCORRECTED, Correction
 from sb3_fa.rules.fading import DenseFading, SparseFading, unfaded
@@ -16,6 +11,11 @@ from sb3_fa.rules.learner import EPSILON, LARGEST_REWARD, MAXIMUM, SAMPLED, STEP
 from sb3_fa.rules.updates import TRACE_KINDS, CorrectedRule, LongNStepRule, NStepRule, TraceRule
 from sb3_fa.rules.window import MOST_WAITING_STEPS, Window
 from sb3_fa.step import NOW, Step
+from sb3_fa.training.checkpoint import prefixed, under
+from sb3_fa.training.interrupts import Interrupts
+from sb3_fa.training.pacing import NEVER
+from sb3_fa.training.roles import Roles
+from sb3_fa.training.steppers import Stepper, make_stepper
 
 # Up to here, summing each return afresh is as quick.
 _LEAST_LONG_N_STEPS = 17

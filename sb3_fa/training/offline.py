@@ -8,14 +8,14 @@ from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.buffers import ReplayBuffer
 
-from sb3_fa.algorithms.online import OnlineAlgorithm
-from sb3_fa.algorithms.roles import Roles
 from sb3_fa.data import Transitions, as_transitions
 from sb3_fa.data.steps import Steps, read_steps
 from sb3_fa.data.transitions import FIELDS
 from sb3_fa.policies.linear import FeaturePolicy
 from sb3_fa.policies.normalizing import observation_normalizer
 from sb3_fa.rules.actors import UNCOVERED, OffPolicyActor
+from sb3_fa.training.online import OnlineAlgorithm
+from sb3_fa.training.roles import Roles
 
 _MOST_ROWS_PER_BLOCK, _NUMBERS_PER_BLOCK = 2**18, 2**20
 

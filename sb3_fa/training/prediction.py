@@ -1,4 +1,4 @@
-"""Monte Carlo and TD prediction, on-line and by replay over fixed data."""
+"""What Monte Carlo and TD prediction share: replay over fixed data."""
 
 import contextlib
 import functools
@@ -8,11 +8,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from sb3_fa.algorithms.offline import PredictionAlgorithm
-from sb3_fa.algorithms.options import check_correction, check_lookahead, check_takes_batches, check_trace
-from sb3_fa.algorithms.run import Method
-from sb3_fa.algorithms.schedules import checked_step_size
-from sb3_fa.algorithms.units import clear_head, root_mean_square, working_units
 from sb3_fa.backends.network_values import NetworkValues
 from sb3_fa.data.steps import Steps, read_field
 from sb3_fa.data.transitions import check_column, check_rows
@@ -20,10 +15,14 @@ from sb3_fa.errors import check_count, divergence
 from sb3_fa.jit import specialise
 from sb3_fa.policies.network import MlpPolicy
 from sb3_fa.rng import derived_generator
-from sb3_fa.rules.corrections import CORRECTIONS
 from sb3_fa.rules.learner import SAMPLED
 from sb3_fa.rules.replay import Targets, replay
 from sb3_fa.rules.updates import DIVERGENCE_RATIO, WHOLE_EPISODE
+from sb3_fa.training.offline import PredictionAlgorithm
+from sb3_fa.training.options import check_takes_batches
+from sb3_fa.training.run import Method
+from sb3_fa.training.schedules import checked_step_size
+from sb3_fa.training.units import clear_head, root_mean_square, working_units
 
 # By default, small data sets get more epochs, until this many samples are replayed.
 _LEAST_EPOCHS, _LEAST_LINEAR_SAMPLES, _LEAST_NETWORK_SAMPLES = 10, 2_000_000, 200_000
@@ -143,45 +142,3 @@ class GradientPrediction(PredictionAlgorithm):
         scratch = np.zeros((n_kept, 2, len(policy.code)), policy.code.dtype), np.zeros((batch_size, 2))
         parts: Any = policy.new_values(), self._run.new_correction(method), *inputs, *scratch
         return functools.partial(specialise(replay, *parts, targets, targets.lasts, 0.0, 0.0), *parts)
-
-
-class MonteCarloPrediction(GradientPrediction):
-    """Every-visit gradient Monte Carlo for state values. A truncated episode bootstraps from its last state."""
-
-    def _method(self) -> Method:
-        return self._fading(Method(SAMPLED, self.gamma, WHOLE_EPISODE))
-
-
-class TDPrediction(GradientPrediction):
-    """Temporal-difference learning of state values.
-
-    :param n_steps: how many rewards come before the bootstrap.
-    :param trace_decay: λ.
-    :param trace: "dutch" (true online; the default), "replacing" or "accumulating" (the only one for networks).
-    :param correction: "tdc" or "tdrc", which stay stable off-policy, or "residual", the full gradient of δ².
-    :param correction_learning_rate: α_h, the step size of TDC's and TDRC's own weights. By default, `learning_rate`.
-    """
-
-    def __init__(
-        self,
-        *args: Any,
-        n_steps: int = 1,
-        trace_decay: float = 0.0,
-        trace: str | None = None,
-        correction: str | None = None,
-        correction_learning_rate: float | None = None,
-        **kwargs: Any,
-    ) -> None:
-        self.n_steps, self.trace_decay, self.trace = n_steps, trace_decay, trace
-        self.correction, self.correction_learning_rate = correction, correction_learning_rate
-        super().__init__(*args, **kwargs)
-
-    def _check_arguments(self) -> None:
-        super()._check_arguments()
-        check_lookahead(self)
-        check_trace(self)
-        check_correction(self, CORRECTIONS)
-
-    def _method(self) -> Method:
-        trace, corrections = self.trace or self.policy.trace_kinds[0], (self.correction, self.correction_learning_rate)
-        return self._fading(Method(SAMPLED, self.gamma, self.n_steps, self.trace_decay, trace, None, *corrections))

@@ -1,4 +1,4 @@
-"""The public classes: their arguments, their update, and their checkpoints."""
+"""What DQN and Deep Sarsa share: their arguments, their training, and their checkpoints."""
 
 import json
 import math
@@ -13,17 +13,6 @@ from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedul
 from stable_baselines3.common.utils import FloatSchedule
 from stable_baselines3.dqn.dqn import DQN as StockDQN
 
-from sb3_fa.algorithms.checkpoint import append_state, open_checkpoint
-from sb3_fa.algorithms.deep.filling import Filling
-from sb3_fa.algorithms.deep.memory import STOCK_BUFFERS, Memory
-from sb3_fa.algorithms.deep.networks import as_completed
-from sb3_fa.algorithms.deep.presets import preset_arguments
-from sb3_fa.algorithms.games import built_if_atari, game_as_saved
-from sb3_fa.algorithms.interrupts import Interrupts
-from sb3_fa.algorithms.options import check_keywords
-from sb3_fa.algorithms.placement import Placement
-from sb3_fa.algorithms.schedules import checked_step_size, constant_of
-from sb3_fa.algorithms.wrapping import check_env_fits
 from sb3_fa.data.transitions import parts_of, space_parts
 from sb3_fa.errors import (
     DivergenceError,
@@ -42,6 +31,17 @@ from sb3_fa.policies.devices import is_auto
 from sb3_fa.policies.normalizing import observation_normalizer
 from sb3_fa.replay import ArrayReplayBuffer
 from sb3_fa.rules.batch import loss_and_slopes, targets
+from sb3_fa.training.checkpoint import append_state, open_checkpoint
+from sb3_fa.training.deep.filling import Filling
+from sb3_fa.training.deep.memory import STOCK_BUFFERS, Memory
+from sb3_fa.training.deep.networks import as_completed
+from sb3_fa.training.deep.presets import preset_arguments
+from sb3_fa.training.games import built_if_atari, game_as_saved
+from sb3_fa.training.interrupts import Interrupts
+from sb3_fa.training.options import check_keywords
+from sb3_fa.training.placement import Placement
+from sb3_fa.training.schedules import checked_step_size, constant_of
+from sb3_fa.training.wrapping import check_env_fits
 
 _SB3_RATE = 1e-4
 # A batch's mean update bears a far greater step than a single sample's.
@@ -50,7 +50,7 @@ _LEAST_PRIORITY = 1e-6
 _IMAGES_TO_MEASURE = 1500
 
 
-class DQN(Memory, Filling, Placement):
+class ReplayAlgorithm(Memory, Filling, Placement):
     """SB3's DQN, with its arguments, defaults, schedule and logs, and these besides.
 
     :param double: the online network chooses the next action, and the target network values it.
@@ -135,7 +135,7 @@ class DQN(Memory, Filling, Placement):
     @classmethod
     def argument_names(cls) -> set[str]:
         """The keywords of the constructor."""
-        return (argument_names(cls) | argument_names(DQN)) - {"_init_setup_model"}
+        return (argument_names(cls) | argument_names(ReplayAlgorithm)) - {"_init_setup_model"}
 
     def _check_arguments(self) -> None:
         least = {"buffer_size": 1, "batch_size": 1, "n_steps": 1, "gradient_steps": -1}
@@ -350,12 +350,3 @@ def _for_stock_checkpoint(saved: dict[str, Any]) -> dict[str, Any]:
     kwargs.pop("gamma", None)
     n_steps = kwargs.pop("n_steps", 1)
     return {"replay_buffer_class": None, "replay_buffer_kwargs": kwargs, "n_steps": n_steps}
-
-
-class DeepSarsa(DQN):
-    """DQN with the stored next action in place of the best one (Zhao et al., 2016). It takes the same arguments.
-
-    Where no action followed, as after a truncation, the target is the mean over an ε-greedy choice.
-    """
-
-    needs_next_actions = True

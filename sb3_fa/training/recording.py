@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from sb3_fa.algorithms.checkpoint import prefixed, under
-from sb3_fa.algorithms.interrupts import Interrupts
-from sb3_fa.algorithms.run import Method, Run
 from sb3_fa.data.steps import Steps
 from sb3_fa.rules.learner import WARMING_UP
 from sb3_fa.rules.recording import NoValues, RecordingRule
 from sb3_fa.step import RUNNING, TERMINATED, Step
+from sb3_fa.training.checkpoint import prefixed, under
+from sb3_fa.training.interrupts import Interrupts
+from sb3_fa.training.run import Method, Run
 
 
 class RecordingRun(Run):

@@ -9,12 +9,12 @@ from stable_baselines3.common.atari_wrappers import WarpFrame
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
-from sb3_fa.algorithms.checkpoint import Checkpoint
 from sb3_fa.envs.atari import make_atari_vec_env
 from sb3_fa.envs.atari_ids import is_atari, noted_preprocessing, shows_screen
 from sb3_fa.envs.atari_linear import AtariLinearWrapper, make_atari_linear_env
 from sb3_fa.features.atari import DEFAULT_FEATURES
 from sb3_fa.policies import AtariLinearPolicy, CnnPolicy
+from sb3_fa.training.checkpoint import Checkpoint
 
 
 def _is_a(policy: Any, cls: type) -> bool:

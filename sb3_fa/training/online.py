@@ -10,17 +10,17 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.utils import safe_mean
 
-from sb3_fa.algorithms.base import ValueAlgorithm
-from sb3_fa.algorithms.interrupts import Interrupts
-from sb3_fa.algorithms.own_rules import unused_by_rule
-from sb3_fa.algorithms.pacing import NEVER, Pacer
-from sb3_fa.algorithms.roles import Roles
-from sb3_fa.algorithms.run import Method, Run
-from sb3_fa.algorithms.schedules import checked_step_size, constant_of, grid_cell
-from sb3_fa.algorithms.unused import Unused
-from sb3_fa.algorithms.wrapping import check_env_fits
 from sb3_fa.errors import check_count
 from sb3_fa.policies.linear import FeaturePolicy
+from sb3_fa.training.base import ValueAlgorithm
+from sb3_fa.training.interrupts import Interrupts
+from sb3_fa.training.own_rules import unused_by_rule
+from sb3_fa.training.pacing import NEVER, Pacer
+from sb3_fa.training.roles import Roles
+from sb3_fa.training.run import Method, Run
+from sb3_fa.training.schedules import checked_step_size, constant_of, grid_cell
+from sb3_fa.training.unused import Unused
+from sb3_fa.training.wrapping import check_env_fits
 
 LogInterval = int | Literal["auto"] | None
 

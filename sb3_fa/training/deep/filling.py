@@ -4,8 +4,8 @@ from typing import Any
 
 from stable_baselines3.common.logger import Logger
 
-from sb3_fa.algorithms.deep.acting import Acting
 from sb3_fa.data import as_transitions
+from sb3_fa.training.deep.acting import Acting
 
 
 class Filling(Acting):

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from sb3_fa.algorithms.unused import Unused
 from sb3_fa.captures import is_users
 from sb3_fa.step import Step
+from sb3_fa.training.unused import Unused
 
 #: The options that act through the rule alone, each with its value when it is off.
 _OFF = {

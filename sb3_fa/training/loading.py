@@ -14,7 +14,6 @@ import torch as th
 from stable_baselines3.common.utils import ConstantSchedule
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_fa.algorithms.checkpoint import ESSENTIALS, Checkpoint, open_checkpoint
 from sb3_fa.data.transitions import parts_of
 from sb3_fa.files import with_default_suffix
 from sb3_fa.pickles import Missing, unpickled
@@ -22,6 +21,7 @@ from sb3_fa.policies import POLICY_ALIASES, ValuePolicy
 from sb3_fa.policies.foreign import rebuilt
 from sb3_fa.policies.normalizing import TRACES, picklable, seems_normalized
 from sb3_fa.policies.target import Agent
+from sb3_fa.training.checkpoint import ESSENTIALS, Checkpoint, open_checkpoint
 
 
 def load_agent(

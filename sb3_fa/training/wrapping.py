@@ -8,11 +8,11 @@ from stable_baselines3.common.base_class import BaseAlgorithm, maybe_make_env
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 from stable_baselines3.common.vec_env.util import dict_to_obs
 
-from sb3_fa.algorithms.masks import report_final_masks
 from sb3_fa.envs.monitor import keep_returns_exact
 from sb3_fa.envs.vec_env import compiled_if_possible
 from sb3_fa.features.layout import Layout
 from sb3_fa.final_steps import keep_final_steps
+from sb3_fa.training.masks import report_final_masks
 
 
 class _DummyVecEnv(DummyVecEnv):

@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from sb3_fa.algorithms.games import game_as_before
-from sb3_fa.algorithms.offline import PredictionAlgorithm
-from sb3_fa.algorithms.recording import RecordingRun
-from sb3_fa.algorithms.roles import Roles
-from sb3_fa.algorithms.run import Method
 from sb3_fa.data import Transitions
 from sb3_fa.data.steps import Steps
 from sb3_fa.data.transitions import map_parts
 from sb3_fa.errors import check_count, check_memory
 from sb3_fa.rules.learner import SAMPLED
+from sb3_fa.training.games import game_as_before
+from sb3_fa.training.offline import PredictionAlgorithm
+from sb3_fa.training.recording import RecordingRun
+from sb3_fa.training.roles import Roles
+from sb3_fa.training.run import Method
 
 # A model must have features. These are the cheapest, and need no warm-up.
 _ONE_TILE = {"n_tilings": 1, "n_tiles": 1, "low": 0, "high": 1}

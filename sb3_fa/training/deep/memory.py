@@ -12,13 +12,13 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.dqn.dqn import DQN as StockDQN
 from stable_baselines3.her import HerReplayBuffer
 
-from sb3_fa.algorithms.unused import RefusesUnused, Unused
 from sb3_fa.data.transitions import map_parts, parts_of, space_parts
 from sb3_fa.features.layout import Layout
 from sb3_fa.files import atomic_write, with_default_suffix
 from sb3_fa.policies import ValuePolicy
 from sb3_fa.replay import ArrayReplayBuffer, FrameReplayBuffer
 from sb3_fa.rules.batch import Batch
+from sb3_fa.training.unused import RefusesUnused, Unused
 
 STOCK_BUFFERS = (ReplayBuffer, DictReplayBuffer, NStepReplayBuffer)
 

@@ -13,13 +13,6 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_fa.algorithms.checkpoint import Checkpoint, append_state, open_checkpoint
-from sb3_fa.algorithms.games import game_as_before, game_as_saved, game_for
-from sb3_fa.algorithms.options import check_keywords
-from sb3_fa.algorithms.placement import place, read_on_cpu, take_choice
-from sb3_fa.algorithms.schedules import constant_of
-from sb3_fa.algorithms.unused import RefusesUnused
-from sb3_fa.algorithms.wrapping import as_vec_env, env_from_id, normalized_keys
 from sb3_fa.errors import argument_names, check_count, check_flag, check_names, check_number
 from sb3_fa.files import atomic_write
 from sb3_fa.pickles import BYTECODE, Missing
@@ -30,6 +23,13 @@ from sb3_fa.policies.linear import FeaturePolicy
 from sb3_fa.policies.normalizing import observation_normalizer
 from sb3_fa.policies.target import UNKNOWN, FixedPolicy, fixed_policy
 from sb3_fa.rng import rng_state
+from sb3_fa.training.checkpoint import Checkpoint, append_state, open_checkpoint
+from sb3_fa.training.games import game_as_before, game_as_saved, game_for
+from sb3_fa.training.options import check_keywords
+from sb3_fa.training.placement import place, read_on_cpu, take_choice
+from sb3_fa.training.schedules import constant_of
+from sb3_fa.training.unused import RefusesUnused
+from sb3_fa.training.wrapping import as_vec_env, env_from_id, normalized_keys
 
 _ANY_ACTIONS = (spaces.Discrete, spaces.Box, spaces.MultiDiscrete, spaces.MultiBinary)
 
@@ -293,7 +293,7 @@ class ValueAlgorithm(BaseAlgorithm, RefusesUnused):
         check_names("argument", kwargs, cls.argument_names() - {"policy"})
         if "policy_kwargs" in kwargs:
             kwargs["policy_kwargs"] = _plain(kwargs["policy_kwargs"])
-        algorithm = next(base.__name__ for base in cls.__mro__ if base.__module__.startswith(f"{__package__}."))
+        algorithm = next(base.__name__ for base in cls.__mro__ if base.__module__.startswith("sb3_fa."))
         with open_checkpoint(path, algorithm, takes_stock=False) as checkpoint:
             objects, env = checkpoint.objects_for_load(custom_objects, kwargs), game_as_saved(env, checkpoint)
             if cls.acts_by_target and "target_policy" not in objects:

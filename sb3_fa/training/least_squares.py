@@ -1,32 +1,29 @@
-"""LSTD, LSTDQ and LSPI."""
+"""What LSTD, LSTDQ and LSPI share: their experience, and solving when asked."""
 
 import contextlib
-import functools
 from abc import abstractmethod
 from collections.abc import Collection, Iterable
 from typing import Any, Self
 
 import numpy as np
 
-from sb3_fa.algorithms.base import ActionValues
-from sb3_fa.algorithms.checkpoint import prefixed, under
-from sb3_fa.algorithms.offline import DataAlgorithm, PredictionAlgorithm
-from sb3_fa.algorithms.options import check_lookahead, check_takes_batches
-from sb3_fa.algorithms.recording import RecordingRun
-from sb3_fa.algorithms.roles import Roles
-from sb3_fa.algorithms.run import Method
-from sb3_fa.algorithms.schedules import constant_of
-from sb3_fa.algorithms.unused import Unused
 from sb3_fa.data.steps import Steps
-from sb3_fa.errors import DivergenceError, check_count, check_names, check_number
+from sb3_fa.errors import DivergenceError, check_number
 from sb3_fa.features.layout import Layout
 from sb3_fa.policies.linear import FeaturePolicy
 from sb3_fa.policies.tiles import TilePolicy, is_grouped_by_default, lean_tiles
 from sb3_fa.rules.learner import SAMPLED
-from sb3_fa.rules.updates import WHOLE_EPISODE
 from sb3_fa.solvers.equations import Equations, Recipe, ready_stretches
 from sb3_fa.solvers.solve import solve
 from sb3_fa.solvers.sums import Sums
+from sb3_fa.training.base import ActionValues
+from sb3_fa.training.checkpoint import prefixed, under
+from sb3_fa.training.offline import DataAlgorithm
+from sb3_fa.training.options import check_takes_batches
+from sb3_fa.training.recording import RecordingRun
+from sb3_fa.training.run import Method
+from sb3_fa.training.schedules import constant_of
+from sb3_fa.training.unused import Unused
 
 #: A dense A of this many weights takes 512 MiB.
 MOST_DENSE_WEIGHTS = 2**13
@@ -238,34 +235,6 @@ class Evaluator(LeastSquares):
         self._summed_with = state["sums/settings"].item()
 
 
-class LSTD(Evaluator, PredictionAlgorithm):
-    """Least-squares state values. The other arguments are `LeastSquares`'s.
-
-    :param n_steps: how many rewards come before the bootstrap.
-    :param trace_decay: λ.
-    :param objective: "td" for the fixed point of TD; "mc" for regression on returns; "residual" for the least
-        squared TD error, which is biased where transitions are random.
-    """
-
-    def __init__(
-        self, *args: Any, n_steps: int = 1, trace_decay: float = 0.0, objective: str = "td", **kwargs: Any
-    ) -> None:
-        self.n_steps, self.trace_decay, self.objective = n_steps, trace_decay, objective
-        super().__init__(*args, **kwargs)
-
-    def _check_arguments(self) -> None:
-        super()._check_arguments()
-        check_lookahead(self)
-        check_names("`objective`", [self.objective], ("td", "mc", "residual"))
-        if self.objective != "td" and (self.n_steps > 1 or self.trace_decay):
-            raise ValueError(f"objective='{self.objective}' does not combine with `n_steps` or `trace_decay`.")
-
-    def _recipe(self) -> Recipe:
-        if self.objective == "mc" or (self.trace_decay == 1 and self.behavior_policy is None):
-            return Recipe(self.policy, self.gamma, WHOLE_EPISODE)
-        return Recipe(self.policy, self.gamma, self.n_steps, self.trace_decay, self.objective == "residual")
-
-
 class ActionLeastSquares(ActionValues, LeastSquares):
     """Least squares for action values, which can use any policy's data."""
 
@@ -281,98 +250,3 @@ class ActionLeastSquares(ActionValues, LeastSquares):
     def q_values(self, observation: Any) -> np.ndarray:
         self._solve_if_needed()
         return super().q_values(observation)
-
-
-class LSTDQ(ActionLeastSquares, Evaluator):
-    """Least-squares action values of `target_policy`, from any policy's data. See `LeastSquares` for its arguments.
-
-    :param exploration_rate: without a `behavior_policy`, `learn` follows the target but for this share of random
-        actions, so that every action's value is learnt.
-    """
-
-    def __init__(self, *args: Any, exploration_rate: float = 0.2, **kwargs: Any) -> None:
-        self.exploration_rate = exploration_rate
-        super().__init__(*args, **kwargs)
-
-    def _check_arguments(self) -> None:
-        super()._check_arguments()
-        self.exploration_rate = check_number("exploration_rate", self.exploration_rate, 0, 1)
-
-    def _unused_options(self, given: Collection[str]) -> Unused:
-        yield from super()._unused_options(given)
-        if self.behavior_policy is not None and self.exploration_rate:
-            yield "exploration_rate", "beside a `behavior_policy`, which is followed as it is"
-
-    def _new_actor(self, roles: Roles) -> Any:
-        if self.behavior_policy is None:
-            return roles.follow(self._target, self.exploration_rate)
-        return roles.follow(self._fixed_policy("behavior_policy"))
-
-    def _recipe(self) -> Recipe:
-        return Recipe(self.policy, self.gamma, probabilities=self._target.probabilities)
-
-
-class LSPI(ActionLeastSquares):
-    """Least-squares policy iteration (Lagoudakis and Parr, 2003). It keeps its data, which each iteration reads.
-
-    `learn` gathers data by `behavior_policy`. `target_policy` is the first policy to be evaluated. Both are uniformly
-    random if None. The other arguments are `LeastSquares`'s.
-
-    :param n_iterations: the most rounds of LSTDQ and greedy improvement. It stops once the policy repeats itself.
-    """
-
-    def __init__(self, *args: Any, n_iterations: int = 20, ridge: float = 0.01, **kwargs: Any) -> None:
-        self.n_iterations = n_iterations
-        super().__init__(*args, ridge=ridge, **kwargs)
-
-    def _check_arguments(self) -> None:
-        super()._check_arguments()
-        self.n_iterations = check_count("n_iterations", self.n_iterations)
-
-    @property
-    def _target(self) -> None:
-        return None
-
-    def _new_actor(self, roles: Roles) -> Any:
-        return roles.follow(self._fixed_policy("behavior_policy"))
-
-    def _forget(self) -> None:
-        self._experience: list[Steps] = []
-
-    def _absorb(self, streams: list[Steps]) -> list[int]:
-        if any(steps.size for steps in streams):
-            self._experience.append(Steps.joined(streams))
-        return [steps.size for steps in streams]
-
-    def _add(self, blocks: Iterable[Steps], reset: bool) -> None:
-        self._experience = [*([] if reset else self._experience), *blocks]
-
-    def _solve(self, is_strict: bool) -> None:
-        policy, pending = self.policy, self._run.pending()
-        blocks = [*self._experience, *([Steps.joined(pending)] if any(steps.size for steps in pending) else [])]
-        probabilities: Any = self._fixed_policy("target_policy").probabilities
-        seen = set()
-        for _ in range(self.n_iterations if blocks else 0):
-            recipe, sums = Recipe(policy, self.gamma, probabilities=probabilities), Equations.zeros(policy)
-            for steps in blocks:
-                sums = sums.with_terms(recipe.terms(steps, steps.size))
-            policy.flat_weights[:] = self._solution(sums, is_strict)
-            probabilities = functools.partial(policy.action_probabilities, deterministic=True)
-            choices = hash(tuple(policy.evaluate(steps.next_observations).argmax(1).tobytes() for steps in blocks))
-            if choices in seen:
-                break
-            seen.add(choices)
-
-    def predict(self, *args: Any, **kwargs: Any) -> Any:
-        self._solve_if_needed()
-        return super().predict(*args, **kwargs)
-
-    def _get_state(self) -> dict[str, np.ndarray]:
-        state = {**super()._get_state(), "n_blocks": np.array(len(self._experience))}
-        for number, steps in enumerate(self._experience):
-            state.update(prefixed(f"experience/{number}/", steps._asdict()))
-        return state
-
-    def _set_state(self, state: dict[str, np.ndarray]) -> None:
-        super()._set_state(state)
-        self._experience = [Steps.restored(under(f"experience/{n}/", state)) for n in range(state["n_blocks"])]

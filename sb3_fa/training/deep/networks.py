@@ -11,7 +11,6 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.dqn.dqn import DQN as StockDQN
 from stable_baselines3.dqn.policies import DQNPolicy, QNetwork
 
-from sb3_fa.algorithms.options import check_takes_batches
 from sb3_fa.backends import Backend, make_backend
 from sb3_fa.data.transitions import map_parts, parts_of, space_parts
 from sb3_fa.errors import check_names
@@ -21,6 +20,7 @@ from sb3_fa.policies.deep import Cnn2013Policy, DuelingHead, dueling_policy
 from sb3_fa.policies.linear import FeaturePolicy
 from sb3_fa.policies.network import ROWS_PER_PASS
 from sb3_fa.policies.tensors import QNet
+from sb3_fa.training.options import check_takes_batches
 
 _IMAGES_PER_PASS = 64
 

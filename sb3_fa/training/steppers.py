@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from sb3_fa.algorithms import loop
-from sb3_fa.algorithms.interrupts import Interrupts
-from sb3_fa.algorithms.masks import MaskReader
-from sb3_fa.algorithms.roles import Roles
 from sb3_fa.envs.vec_env import EPISODES_PER_CALL, CompiledVecEnv
 from sb3_fa.errors import divergence
 from sb3_fa.jit import Constant, specialise
 from sb3_fa.rules.learner import BAD_OBSERVATION, BAD_REWARD, DIVERGED, FULL, STEP_SIZE, Learner
 from sb3_fa.step import FINAL, NOW, RUNNING, STARTED, TERMINATED, TRUNCATED, Step
+from sb3_fa.training import loop
+from sb3_fa.training.interrupts import Interrupts
+from sb3_fa.training.masks import MaskReader
+from sb3_fa.training.roles import Roles
 
 
 class Stepper(ABC):

@@ -11,18 +11,18 @@ from stable_baselines3.common.type_aliases import GymEnv, RolloutReturn, TrainFr
 from stable_baselines3.common.utils import should_collect_more_steps
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_fa.algorithms.deep.networks import Networks, is_finite
-from sb3_fa.algorithms.games import built_if_atari, game_as_before
-from sb3_fa.algorithms.interrupts import Interrupts
-from sb3_fa.algorithms.masks import MaskReader
-from sb3_fa.algorithms.schedules import falling
-from sb3_fa.algorithms.wrapping import as_vec_env, normalized_keys
 from sb3_fa.data.transitions import map_parts, parts_of, space_parts
 from sb3_fa.features.layout import Layout
 from sb3_fa.replay import ArrayReplayBuffer
 from sb3_fa.replay.originals import original_observations, original_rewards, with_finals
 from sb3_fa.rules.actors import act_on_rows
 from sb3_fa.step import FINAL, NOW
+from sb3_fa.training.deep.networks import Networks, is_finite
+from sb3_fa.training.games import built_if_atari, game_as_before
+from sb3_fa.training.interrupts import Interrupts
+from sb3_fa.training.masks import MaskReader
+from sb3_fa.training.schedules import falling
+from sb3_fa.training.wrapping import as_vec_env, normalized_keys
 
 
 class Acting(Networks):

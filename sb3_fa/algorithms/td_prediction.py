@@ -1,0 +1,44 @@
+"""Semi-gradient TD (Sutton & Barto, chapters 9 and 12)."""
+
+from typing import Any
+
+from sb3_fa.rules.corrections import CORRECTIONS
+from sb3_fa.rules.learner import SAMPLED
+from sb3_fa.training.options import check_correction, check_lookahead, check_trace
+from sb3_fa.training.prediction import GradientPrediction
+from sb3_fa.training.run import Method
+
+
+class TDPrediction(GradientPrediction):
+    """Temporal-difference learning of state values.
+
+    :param n_steps: how many rewards come before the bootstrap.
+    :param trace_decay: λ.
+    :param trace: "dutch" (true online; the default), "replacing" or "accumulating" (the only one for networks).
+    :param correction: "tdc" or "tdrc", which stay stable off-policy, or "residual", the full gradient of δ².
+    :param correction_learning_rate: α_h, the step size of TDC's and TDRC's own weights. By default, `learning_rate`.
+    """
+
+    def __init__(
+        self,
+        *args: Any,
+        n_steps: int = 1,
+        trace_decay: float = 0.0,
+        trace: str | None = None,
+        correction: str | None = None,
+        correction_learning_rate: float | None = None,
+        **kwargs: Any,
+    ) -> None:
+        self.n_steps, self.trace_decay, self.trace = n_steps, trace_decay, trace
+        self.correction, self.correction_learning_rate = correction, correction_learning_rate
+        super().__init__(*args, **kwargs)
+
+    def _check_arguments(self) -> None:
+        super()._check_arguments()
+        check_lookahead(self)
+        check_trace(self)
+        check_correction(self, CORRECTIONS)
+
+    def _method(self) -> Method:
+        trace, corrections = self.trace or self.policy.trace_kinds[0], (self.correction, self.correction_learning_rate)
+        return self._fading(Method(SAMPLED, self.gamma, self.n_steps, self.trace_decay, trace, None, *corrections))

@@ -1,0 +1,1 @@
+"""What the algorithms stand on: base classes, stepping, and checkpoints."""
