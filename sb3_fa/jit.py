@@ -69,6 +69,7 @@ def _registration(register: Callable[..., None], code: Any, details: dict[str, A
     return _registered(code, register, details).__jit__
 
 
+@functools.cache  # classes may share a method
 def _method_template(method: Any) -> type:
     """Teach Numba how to type and to lower a call to this method."""
     of_era = functools.cache(lambda _: numba.njit(no_cpython_wrapper=True, **_checked(method, _INLINED))(method))
@@ -167,6 +168,35 @@ def specialise[Function: Callable[..., Any]](
             build = functools.partial(_compile, function, tuple(signature), allocates, is_long, is_ours=not users)
             _compiled[key] = _kept_current(build, users) if users else build()
         return _compiled[key]
+
+
+def is_compilable(*parts: object) -> bool:
+    """Whether these are all numbers, arrays and tuples of them."""
+    return all(
+        is_compilable(*part) if isinstance(part, tuple) else isinstance(part, np.ndarray | np.generic | int | float)
+        for part in parts
+    )
+
+
+def check_compilable(part: object) -> None:
+    """Refuse a user's object that compiled code could not call."""
+    name = type(part).__name__
+    if not (isinstance(part, tuple) and part and hasattr(part, "__jit__")):
+        raise ValueError(f"{name} must be a NamedTuple under `jit_methods`, with at least one field.")
+    for field, value in zip(part._fields, part, strict=True):  # type: ignore[attr-defined]
+        if not is_compilable(value):
+            raise ValueError(f"`{name}.{field}` is {value!r}. A field must be a number, an array or a tuple of them.")
+
+
+def runnable[Result](function: Callable[..., Result], *example_args: object) -> Callable[..., Result]:
+    """`specialise`, or the plain function if a part of its arguments, such as a torch network, is not compilable."""
+    return specialise(function, *example_args) if is_compilable(*example_args) else function
+
+
+def precompiled[Part: tuple](part: Part, method: str, *example_args: object) -> Part:
+    """A twin of a NamedTuple, for the interpreter, of which this one method is machine code."""
+    kernel = specialise(getattr(type(part), method), part, *example_args)
+    return type(type(part).__name__, (type(part),), {method: lambda *args: kernel(*args)})(*part)
 
 
 def _kept_current(build: Callable[[], Any], classes: list[type]) -> Callable[..., Any]:

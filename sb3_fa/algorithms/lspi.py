@@ -8,6 +8,7 @@ import numpy as np
 
 from sb3_fa.data.steps import Steps
 from sb3_fa.errors import check_count
+from sb3_fa.rules.actors import Actor
 from sb3_fa.solvers.equations import Equations, Recipe
 from sb3_fa.training.checkpoint import prefixed, under
 from sb3_fa.training.least_squares import ActionLeastSquares
@@ -16,6 +17,8 @@ from sb3_fa.training.roles import Roles
 
 class LSPI(ActionLeastSquares):
     """Least-squares policy iteration (Lagoudakis and Parr, 2003). It keeps its data, which each iteration reads.
+
+        w = LSTDQ(π);  π(s) = argmax q̂(s, ·);  and again
 
     `learn` gathers data by `behavior_policy`. `target_policy` is the first policy to be evaluated. Both are uniformly
     random if None. The other arguments are `LeastSquares`'s.
@@ -35,7 +38,7 @@ class LSPI(ActionLeastSquares):
     def _target(self) -> None:
         return None
 
-    def _new_actor(self, roles: Roles) -> Any:
+    def _new_actor(self, roles: Roles) -> Actor:
         return roles.follow(self._fixed_policy("behavior_policy"))
 
     def _forget(self) -> None:

@@ -13,6 +13,8 @@ from sb3_fa.training.options import check_lookahead
 class LSTD(Evaluator, PredictionAlgorithm):
     """Least-squares state values. The other arguments are `LeastSquares`'s.
 
+        z = ρ (γλz + x);  A = Σ z (x − γ x′)ᵀ;  b = Σ z r;  w = A⁻¹ b
+
     :param n_steps: how many rewards come before the bootstrap.
     :param trace_decay: λ.
     :param objective: "td" for the fixed point of TD; "mc" for regression on returns; "residual" for the least

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from typing import Any
 
 from sb3_fa.errors import check_number
+from sb3_fa.rules.actors import Actor
 from sb3_fa.solvers.equations import Recipe
 from sb3_fa.training.least_squares import ActionLeastSquares, Evaluator
 from sb3_fa.training.roles import Roles
@@ -12,6 +13,8 @@ from sb3_fa.training.unused import Unused
 
 class LSTDQ(ActionLeastSquares, Evaluator):
     """Least-squares action values of `target_policy`, from any policy's data. See `LeastSquares` for its arguments.
+
+        A = Σ x(s, a) (x(s, a) − γ Σ π(a′|s′) x(s′, a′))ᵀ;  b = Σ x(s, a) r;  w = A⁻¹ b
 
     :param exploration_rate: without a `behavior_policy`, `learn` follows the target but for this share of random
         actions, so that every action's value is learnt.
@@ -30,7 +33,7 @@ class LSTDQ(ActionLeastSquares, Evaluator):
         if self.behavior_policy is not None and self.exploration_rate:
             yield "exploration_rate", "beside a `behavior_policy`, which is followed as it is"
 
-    def _new_actor(self, roles: Roles) -> Any:
+    def _new_actor(self, roles: Roles) -> Actor:
         if self.behavior_policy is None:
             return roles.follow(self._target, self.exploration_rate)
         return roles.follow(self._fixed_policy("behavior_policy"))

@@ -1,18 +1,40 @@
 """Sarsa (Sutton & Barto, chapters 10 and 12)."""
 
 from collections.abc import Collection
-from typing import Any
+from typing import Any, NamedTuple
 
 from sb3_fa.errors import check_flag, check_number
-from sb3_fa.rules.learner import EXPECTED, SAMPLED
+from sb3_fa.rules.actors import Actor, Situation
+from sb3_fa.rules.targets import Target, jit_target
+from sb3_fa.rules.updates import Rule
+from sb3_fa.training.building import Rules, average_reward
 from sb3_fa.training.control import ControlAlgorithm
 from sb3_fa.training.options import check_lookahead, check_trace
-from sb3_fa.training.run import Method
+from sb3_fa.training.setup import Setup
 from sb3_fa.training.unused import Unused
+
+
+@jit_target
+class NextAction(NamedTuple):
+    acts_first: bool = True
+
+    def bootstrap(self, situation: Situation, action: int) -> float:
+        return situation.q[action]  # q̂(s′, a′)
+
+
+@jit_target
+class Expected(NamedTuple):
+    actor: Actor
+    acts_first: bool = False
+
+    def bootstrap(self, situation: Situation, action: int) -> float:
+        return self.actor.expect(situation)  # Σ π(a|s′) q̂(s′, a)
 
 
 class Sarsa(ControlAlgorithm):
     """On-policy TD control. With a `target_policy`, it follows that policy and estimates its action values.
+
+        δ = r + γ q̂(s′, a′) − q̂(s, a);  z = γλz + ∇q̂(s, a);  w += α δ z
 
     :param n_steps: how many rewards come before the bootstrap.
     :param trace_decay: λ.
@@ -39,10 +61,18 @@ class Sarsa(ControlAlgorithm):
         self.average_reward_rate = average_reward_rate
         super().__init__(*args, **kwargs)
 
+    def new_target(self, setup: Setup) -> Target:
+        return Expected(setup.actor) if self.expected else NextAction()
+
+    def _new_rule(self, rules: Rules) -> Rule:
+        if self.average_reward_rate is not None:
+            return rules.differential(self.n_steps, self.average_reward_rate)
+        return rules.looking_ahead(self.gamma, self.n_steps, self.trace_decay, self.trace)
+
     @property
     def average_reward(self) -> float:
         """R̄, the estimated reward per step of differential Sarsa."""
-        return float(self._run.average_reward[0])
+        return float(average_reward(self._run.store)[0])
 
     def _check_arguments(self) -> None:
         super()._check_arguments()
@@ -58,13 +88,6 @@ class Sarsa(ControlAlgorithm):
         yield from super()._unused_options(given)
         if self.average_reward_rate is not None and self.gamma != 1:
             yield "gamma", "beside `average_reward_rate`, which has no discount"
-
-    def _method(self) -> Method:
-        bootstrap = EXPECTED if self.expected else SAMPLED
-        if self.average_reward_rate is not None:
-            return Method(bootstrap, 1.0, self.n_steps, average_reward_rate=self.average_reward_rate)
-        trace = self.trace or self.policy.trace_kinds[0]
-        return self._fading_where_needed(Method(bootstrap, self.gamma, self.n_steps, self.trace_decay, trace))
 
     def dump_logs(self) -> None:
         if self.average_reward_rate is not None:

@@ -3,14 +3,14 @@
 from typing import Any
 
 from sb3_fa.rules.corrections import CORRECTIONS
-from sb3_fa.rules.learner import SAMPLED
 from sb3_fa.training.options import check_correction, check_lookahead, check_trace
 from sb3_fa.training.prediction import GradientPrediction
-from sb3_fa.training.run import Method
 
 
 class TDPrediction(GradientPrediction):
     """Temporal-difference learning of state values.
+
+        δ = r + γ v̂(s′) − v̂(s);  z = ρ (γλz + ∇v̂(s));  w += α δ z
 
     :param n_steps: how many rewards come before the bootstrap.
     :param trace_decay: λ.
@@ -38,7 +38,3 @@ class TDPrediction(GradientPrediction):
         check_lookahead(self)
         check_trace(self)
         check_correction(self, CORRECTIONS)
-
-    def _method(self) -> Method:
-        trace, corrections = self.trace or self.policy.trace_kinds[0], (self.correction, self.correction_learning_rate)
-        return self._fading(Method(SAMPLED, self.gamma, self.n_steps, self.trace_decay, trace, None, *corrections))

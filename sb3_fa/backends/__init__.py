@@ -1,18 +1,29 @@
-"""The ways to compute a network's values and updates, and linear DQN's. Each works on the policy's own weights."""
+"""The `Values` of a torch network. Each works on the network's own weights."""
 
-from typing import Any
+import contextlib
 
-from sb3_fa.backends.base import Backend
-from sb3_fa.backends.linear import LinearBackend
-from sb3_fa.backends.mlp import MlpBackend
-from sb3_fa.backends.torch_network import TorchBackend
+from stable_baselines3.common.policies import BasePolicy
+
+from sb3_fa.backends.base import NetworkValues
+from sb3_fa.backends.mlp import MlpValues
+from sb3_fa.backends.torch_network import TorchValues
 from sb3_fa.policies.linear import FeaturePolicy
+from sb3_fa.rules.values import Values
 
-__all__ = ["Backend", "make_backend"]
+__all__ = ["NetworkValues", "updating", "values_of"]
 
 
-def make_backend(policy: Any, online: Any, target: Any, is_online: bool = False) -> Any:
-    """The fastest back end that computes just what plain torch would."""
-    if isinstance(policy, FeaturePolicy):
-        return LinearBackend(online, target)
-    return (MlpBackend if MlpBackend.suits(policy, online, target) else TorchBackend)(policy, online, target, is_online)
+def values_of(network: BasePolicy, owner: BasePolicy | None, switches_modes: bool = False) -> Values:
+    """The fastest values that compute just what a linear policy, or plain torch, would.
+
+    :param owner: the policy whose optimiser trains the network, or None if it is frozen.
+    :param switches_modes: put the owner in training mode to learn, as SB3 does.
+    """
+    if isinstance(network, FeaturePolicy):
+        return network.new_values()
+    return MlpValues(network, owner) if MlpValues.suits(network, owner) else TorchValues(network, owner, switches_modes)
+
+
+def updating(values: Values, batch_size: int) -> contextlib.AbstractContextManager:
+    """The context for a series of updates."""
+    return values.limiting_threads(batch_size) if isinstance(values, MlpValues) else contextlib.nullcontext()

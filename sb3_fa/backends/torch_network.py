@@ -6,72 +6,66 @@ from typing import Any
 
 import numpy as np
 import torch as th
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs
 
-from sb3_fa.backends.base import NetworkBackend, clipping_factor
+from sb3_fa.backends.base import NetworkValues
 from sb3_fa.backends.convolutions import ImageNetwork
 from sb3_fa.data.transitions import map_parts
 from sb3_fa.policies.network import MlpPolicy
+from sb3_fa.rules.optimizers import clipping_factor
 
 
-class TorchBackend(NetworkBackend):
-    def __init__(self, policy: Any, online: Any, target: Any, is_online: bool = False) -> None:
-        super().__init__(policy, target, is_online)
-        self._device, self._parameters = policy.device, list(policy.parameters())
-        self._online, self._target = self._caller(online), self._caller(target)
-        # Switching modes takes as long as a small forward pass. These layers have but one, as do the on-line rules.
-        self._has_modes = not (is_online or isinstance(self._online, ImageNetwork))
-
-    def is_current(self, policy: Any) -> bool:
-        return super().is_current(policy) and policy.device == self._device
-
-    def _caller(self, network: Any) -> Callable[[Any], th.Tensor]:
-        if isinstance(network, MlpPolicy):
-            return lambda batch: network.outputs(self._codes(batch))
+class TorchValues(NetworkValues):
+    def __init__(self, network: BasePolicy, owner: BasePolicy | None, switches_modes: bool) -> None:
+        super().__init__(network, owner)
+        self._device, self._owned = network.device, list((owner or network).parameters())
+        self._call: Callable[[Any], th.Tensor] = network.outputs if isinstance(network, MlpPolicy) else self._call_sb3
+        # Switching modes takes as long as a small forward pass, and these layers have but one.
         if ImageNetwork.suits(network):
-            return ImageNetwork(network)
-        return lambda batch: network(map_parts(lambda part: th.as_tensor(part, device=self._device), batch))
+            self._call, switches_modes = ImageNetwork(network), False
+        self._switches_modes = switches_modes
+        if switches_modes:
+            self._most_rows = math.inf  # batch statistics are of the whole batch
 
-    def _set_mode(self, is_training: bool) -> None:
-        if self._has_modes and self._policy.training != is_training:
-            self._policy.set_training_mode(is_training)
+    def is_current(self) -> bool:
+        return super().is_current() and self._network.device == self._device
 
-    def values(self, observations: Any) -> np.ndarray:
-        self._set_mode(False)
-        with th.no_grad():
-            return self._online(observations).cpu().numpy()
+    def _call_sb3(self, observations: VecEnvObs) -> th.Tensor:
+        return self._network(map_parts(lambda part: th.as_tensor(part, device=self._device), observations))
 
-    def target_values(self, observations: Any) -> np.ndarray:
-        with th.no_grad():
-            return self._target(observations).cpu().numpy()
+    def evaluate(self, inputs: VecEnvObs, learns: bool = False) -> np.ndarray:
+        if self._switches_modes and self._owner.training != learns:
+            self._owner.set_training_mode(learns)
+        with th.set_grad_enabled(learns):
+            outputs = self._call(inputs)
+        if learns:
+            self._estimates = outputs
+        return outputs.detach().cpu().numpy()
 
-    def estimates(self, observations: Any) -> np.ndarray:
-        self._set_mode(True)
-        with th.enable_grad():
-            self._estimates = self._online(observations)
-        return self._estimates.detach().cpu().numpy()
-
-    def differentiate(self, slopes: np.ndarray) -> None:
-        # A trace also reads the gradients of what the optimiser leaves out.
-        (self._policy if self._is_online else self._policy.optimizer).zero_grad()
+    def _differentiate(self, slopes: np.ndarray) -> None:
+        self._owner.optimizer.zero_grad()
+        for parameter in self._parameters:  # a trace also reads the gradients of what the optimiser leaves out
+            parameter.grad = None
         self._estimates.backward(th.as_tensor(slopes).to(self._estimates))
 
-    def gradient(self) -> np.ndarray:
+    def _gradient(self) -> np.ndarray:
         parts = [(th.zeros_like(p) if p.grad is None else p.grad).ravel() for p in self._parameters]
         return th.cat(parts).cpu().numpy()
 
-    def set_gradient(self, gradient: np.ndarray) -> None:
-        parts = th.as_tensor(gradient, device=self._device).split([p.numel() for p in self._parameters])
+    def _set_gradient(self, gradient: np.ndarray) -> None:
+        parts = self._by_parameter(th.as_tensor(gradient, device=self._device))
         for parameter, part in zip(self._parameters, parts, strict=True):
             if parameter.requires_grad:
-                parameter.grad = th.empty_like(parameter).copy_(part.view(parameter.shape))
+                parameter.grad = th.empty_like(parameter).copy_(part)
 
-    def step(self, max_norm: float = math.inf) -> None:
-        optimizer = self._policy.optimizer
+    def _step(self, max_norm: float) -> None:
+        optimizer = self._owner.optimizer
         if max_norm < math.inf and self._device.type != "cpu":
-            th.nn.utils.clip_grad_norm_(self._parameters, max_norm)
+            th.nn.utils.clip_grad_norm_(self._owned, max_norm)
         elif max_norm < math.inf:
             # Dot products are several times faster than torch's norm, and most gradients need no scaling.
-            gradients = [parameter.grad for parameter in self._parameters if parameter.grad is not None]
+            gradients = [parameter.grad for parameter in self._owned if parameter.grad is not None]
             factor = clipping_factor(math.sqrt(sum(float(g.ravel() @ g.ravel()) for g in gradients)), max_norm)
             for gradient in gradients if factor < 1 else ():
                 gradient.mul_(factor)

@@ -9,6 +9,8 @@ from sb3_fa.data.transitions import Transitions, map_parts
 from sb3_fa.features.layout import Layout
 from sb3_fa.rules.replay import Targets, extend_targets
 
+_MOST_ROWS_PER_BLOCK, _NUMBERS_PER_BLOCK = 2**18, 2**20
+
 
 class Steps(NamedTuple):
     observations: np.ndarray  # (n, n_dimensions)
@@ -48,6 +50,10 @@ class Steps(NamedTuple):
         if n_steps > 1:
             extend_targets(*targets, self.ends if cuts is None else self.ends | cuts, n_steps)
         return targets
+
+
+def rows_per_block(layout: Layout) -> int:
+    return min(max(_NUMBERS_PER_BLOCK // layout.size, 1), _MOST_ROWS_PER_BLOCK)
 
 
 def read_steps(data: Transitions, layout: Layout, action_space: Any, block_size: int) -> Iterator[Steps]:

@@ -15,15 +15,18 @@ from stable_baselines3.common.utils import get_device
 
 from sb3_fa.data.transitions import map_parts
 from sb3_fa.features.layout import Layout
+from sb3_fa.features.ranges import Ranges
 from sb3_fa.files import atomic_write, check_format
 from sb3_fa.pickles import BYTECODE, Unpickler, require, with_missing
 from sb3_fa.policies.devices import best_device, is_auto
 from sb3_fa.policies.tensors import QNet, is_recording, recorded_values
 from sb3_fa.rules.actors import act_on_rows, weigh_rows
+from sb3_fa.rules.traces import Trace
 
 POLICY_FORMAT = 2
 #: How the entries of a state dict begin with which ranges follow the data. Format 1 has none.
 FOLLOWING = "range_following_"
+NO_RANGES = Ranges(np.zeros(1), np.ones(1))
 _MOST_ACTIONS = 2**24
 
 
@@ -33,7 +36,6 @@ class ValuePolicy(BasePolicy):
     :param state_values: have one output, the state's value, and do not act. The prediction algorithms set this.
     """
 
-    is_linear: ClassVar[bool]
     #: Whether it lacks the constant step scales that batches, corrections and least squares need.
     is_online_only: ClassVar[bool] = False
     #: The kinds of trace that make sense for this policy. The first is its default.
@@ -44,6 +46,8 @@ class ValuePolicy(BasePolicy):
     code: np.ndarray
     #: Python code that turns rows of observations into what the value function encodes, if that is something else.
     make_inputs: Callable[[np.ndarray], np.ndarray] | None = None
+    #: What its features are scaled to. A network has none.
+    ranges = NO_RANGES
     _arguments: dict[str, Any]
 
     def __new__(cls, *_args: Any, **kwargs: Any) -> Any:
@@ -77,6 +81,26 @@ class ValuePolicy(BasePolicy):
     @abstractmethod
     def evaluate(self, rows: np.ndarray) -> np.ndarray:
         """All outputs for each flat observation. An invalid observation is a ValueError."""
+
+    @abstractmethod
+    def inputs_of(self, rows: np.ndarray) -> np.ndarray:
+        """Flat observations, in the form that its `Values` take a batch in."""
+
+    @abstractmethod
+    def new_trace(self, n_envs: int) -> Trace:
+        """Empty eligibility traces for its `Values`."""
+
+    @property
+    def is_sparse(self) -> bool:
+        return False
+
+    def timesteps_until_review(self, n_envs: int) -> int | None:
+        """How long until `review_ranges` is due, or None if the ranges stay as they are."""
+        return None
+
+    def review_ranges(self) -> bool:
+        """End the warm-up, and move the ranges that no longer suit the observations. Returns whether any changed."""
+        return False
 
     def q_values(self, observation: Any) -> np.ndarray:
         """The action values: (n_actions,) for one observation, or (batch, n_actions)."""
@@ -220,6 +244,10 @@ def write_masks(allowed: np.ndarray, action_masks: Any) -> None:
     allowed[...] = masks
     for row in np.flatnonzero(~allowed.any(axis=1))[:1]:
         raise ValueError(f"Action mask {row} allows no action.")
+
+
+def count_weights(network: th.nn.Module) -> int:
+    return sum(parameter.numel() for parameter in network.parameters())
 
 
 def pack_policy(policy: BasePolicy) -> tuple[dict[str, Any], dict[str, np.ndarray]]:

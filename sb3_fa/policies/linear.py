@@ -15,7 +15,7 @@ from sb3_fa.features.refit import correct_tiles, dense_weights, points_around, r
 from sb3_fa.features.tiles import Tiles
 from sb3_fa.jit import specialise
 from sb3_fa.policies.base import FOLLOWING, ValuePolicy, pack_policy, unpack_policy
-from sb3_fa.rules.traces import DenseTrace, SparseTrace
+from sb3_fa.rules.traces import DenseTrace, SparseTrace, Trace
 from sb3_fa.rules.values import DenseValues, SparseValues, encode_rows, evaluate_rows, list_gradients
 
 #: The most weights of a linear policy, 8 GiB of them.
@@ -38,7 +38,6 @@ class FeaturePolicy(ValuePolicy):
     :param warmup_steps: how many observations give the missing ranges, and first tell whether the others are loose.
     """
 
-    is_linear = True
     trace_kinds: ClassVar[tuple[str, ...]] = ("dutch", "accumulating", "replacing")
     #: What multiplies the learning rate, for each feature.
     step_scales: np.ndarray
@@ -95,7 +94,6 @@ class FeaturePolicy(ValuePolicy):
         self.ranges.refresh()
 
     def timesteps_until_review(self, n_envs: int) -> int | None:
-        """How long until `review_ranges` is due, or None if the ranges stay as they are."""
         ranges = self.ranges
         if ranges.is_warm and not ranges.follows_data:
             return None
@@ -103,7 +101,6 @@ class FeaturePolicy(ValuePolicy):
         return int(max(due, ranges.next_review[0] if ranges.is_warm else 0) - ranges.n_seen[0])
 
     def review_ranges(self, is_of_a_log: bool = False) -> bool:
-        """End the warm-up, and move the ranges that no longer suit the observations. Returns whether any changed."""
         ranges, was_warm = self.ranges, self.ranges.is_warm
         if not was_warm:
             ranges.end_warm_up()
@@ -266,8 +263,7 @@ class FeaturePolicy(ValuePolicy):
         """The value function for the rules. It shares this policy's weights, and has its own scratch space."""
         return self._make_values()
 
-    def new_trace(self, n_envs: int) -> SparseTrace | DenseTrace:
-        """Empty eligibility traces for `new_values`."""
+    def new_trace(self, n_envs: int) -> Trace:
         return (SparseTrace if self.is_sparse else DenseTrace).zeros(n_envs, self._storage.size)
 
     @functools.cached_property
@@ -275,13 +271,13 @@ class FeaturePolicy(ValuePolicy):
         values, x, matrix = self.new_values(), self.code.copy(), np.empty((0, 0))
         return functools.partial(specialise(evaluate_rows, values, x, matrix, matrix), values, x)
 
-    def _checked_inputs(self, rows: np.ndarray) -> np.ndarray:
+    def inputs_of(self, rows: np.ndarray) -> np.ndarray:
         rows = np.ascontiguousarray(rows)
         self.layout.check(rows)
         return rows if self.make_inputs is None else self.make_inputs(rows)
 
     def evaluate(self, rows: np.ndarray) -> np.ndarray:
-        inputs, outputs = self._checked_inputs(rows), np.empty((len(rows), self.n_outputs))
+        inputs, outputs = self.inputs_of(rows), np.empty((len(rows), self.n_outputs))
         if len(rows) < _LEAST_ROWS_FOR_BLAS or self.n_outputs < _LEAST_OUTPUTS_FOR_BLAS or not self._is_matrix:
             self._evaluate_rows(inputs, outputs)
             return outputs
@@ -305,7 +301,7 @@ class FeaturePolicy(ValuePolicy):
     def encode(self, rows: np.ndarray) -> np.ndarray:
         """The code of each flat observation: its active indices, or its feature vector."""
         codes = np.empty((len(rows), len(self.code)), self.code.dtype)
-        self._encode_rows(self._checked_inputs(rows), codes)
+        self._encode_rows(self.inputs_of(rows), codes)
         return codes
 
     def gradients(self, rows: np.ndarray, shares: np.ndarray | None = None) -> Any:

@@ -14,8 +14,9 @@ from stable_baselines3.common.torch_layers import (
 )
 from stable_baselines3.dqn.policies import QNetwork
 
-from sb3_fa.policies.base import ValuePolicy
+from sb3_fa.policies.base import ValuePolicy, count_weights
 from sb3_fa.policies.deep import with_dueling_head
+from sb3_fa.rules.traces import DenseTrace, Trace
 
 #: Bounds the memory of a network's activations.
 ROWS_PER_PASS = 4096
@@ -29,7 +30,6 @@ class MlpPolicy(ValuePolicy):
     :param dueling: the last layer gives a state value and advantages.
     """
 
-    is_linear = False
     trace_kinds = ("accumulating",)
     default_learning_rate = 2e-4
     default_extractor: ClassVar[type[BaseFeaturesExtractor]] = FlattenExtractor
@@ -97,6 +97,13 @@ class MlpPolicy(ValuePolicy):
 
     def encode(self, rows: np.ndarray) -> np.ndarray:
         return (rows - self._origin).astype(self.code.dtype)
+
+    def inputs_of(self, rows: np.ndarray) -> np.ndarray:
+        return self.encode(rows)
+
+    def new_trace(self, n_envs: int) -> Trace:
+        dtype = next(self.parameters()).new_zeros(0, device="cpu").numpy().dtype
+        return DenseTrace.zeros(n_envs, count_weights(self), dtype)
 
     def evaluate(self, rows: np.ndarray) -> np.ndarray:
         self.layout.check(rows)

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch as th
@@ -19,12 +19,25 @@ from sb3_fa.files import check_format
 from sb3_fa.jit import jit_leaf
 from sb3_fa.replay.frames import Compressor, FrameArray
 from sb3_fa.replay.priorities import Priorities
-from sb3_fa.rules.batch import Batch
 
 BUFFER_FORMAT = 1
 _REMEDY = "Lower `buffer_size`."
 _COLUMNS = ("actions", "rewards", "dones", "timeouts", "ends")
 _SETTINGS = ("observation_space", "action_space", "n_envs", "handle_timeout_termination", "n_steps", "gamma")
+
+
+class Samples(NamedTuple):
+    """Transitions of one or more steps. Each array has one entry per transition."""
+
+    observations: Any
+    actions: np.ndarray  # (n, n_action_dimensions)
+    next_observations: Any
+    terminated: np.ndarray
+    rewards: np.ndarray  # discounted and summed
+    discounts: np.ndarray | float
+    #: For Sarsa: the action then taken, or −1 where none was, as after a truncation.
+    next_actions: np.ndarray | None = None
+    next_masks: np.ndarray | None = None
 
 
 @jit_leaf
@@ -158,7 +171,7 @@ class ArrayReplayBuffer(NStepReplayBuffer):
 
     def batch(
         self, rows: np.ndarray, n_steps: int, gamma: float, env: VecNormalize | None = None, next_actions: bool = False
-    ) -> Batch:
+    ) -> Samples:
         """The n-step transitions from these rows. Actions count from 0 if they are `Discrete`."""
         actions, lasts, newest = _take(self.actions, rows), rows, (self.pos - 1) % self.buffer_size
         discounts: Any
@@ -174,7 +187,7 @@ class ArrayReplayBuffer(NStepReplayBuffer):
         if next_actions:
             following = self.actions.take(lasts + self.n_envs, mode="wrap").astype(np.int64) - first_action
             following[self.ends.take(lasts) | (self.dones.take(lasts) > 0) | (lasts // self.n_envs == newest)] = -1
-        return Batch(
+        return Samples(
             self._normalize_obs(map_parts(lambda store: _take(store, rows), self.observations), env),
             actions - first_action if first_action else actions,
             self._normalize_obs(map_parts(lambda store: _take(store, lasts), self.next_observations), env),

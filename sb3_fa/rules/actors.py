@@ -1,17 +1,15 @@
-"""Policies as the learner sees them.
+"""Policies as the learner sees them."""
 
-An actor can `act`, which turns a uniform draw into an action and its importance ratio, and `expect` an action value.
-"""
-
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from sb3_fa.jit import jit_helper, jit_leaf, jit_methods
+from sb3_fa.rules.values import Values
 
 
 class Situation(NamedTuple):
-    """What an actor may base its choice on."""
+    """A state, with all that an actor or a target may read of it."""
 
     moment: int  # NOW or FINAL
     env: int
@@ -19,6 +17,20 @@ class Situation(NamedTuple):
     q: np.ndarray
     allowed: np.ndarray
     epsilon: float
+    is_first: bool  # of its episode
+    online_q: np.ndarray  # where `q` is a frozen copy's
+
+
+class Actor(Protocol):
+    def act(self, situation: Situation, draw: float) -> tuple[int, float]:
+        """Turn a uniform draw into an action and its importance ratio."""
+
+    def expect(self, situation: Situation) -> float:
+        """The mean of `situation.q` under the policy whose values are learnt."""
+
+
+class Odds(Protocol):
+    def weigh(self, situation: Situation, probabilities: np.ndarray) -> None: ...
 
 
 @jit_helper
@@ -28,6 +40,15 @@ def best_value(q: np.ndarray, allowed: np.ndarray) -> float:
         if allowed[action] and q[action] > best:
             best = q[action]
     return best
+
+
+@jit_helper
+def mean_value(q: np.ndarray, allowed: np.ndarray) -> float:
+    total, n_allowed = 0.0, 0
+    for action in range(len(q)):
+        if allowed[action]:
+            total, n_allowed = total + q[action], n_allowed + 1
+    return total / n_allowed
 
 
 @jit_helper
@@ -85,19 +106,15 @@ class GreedyActor(NamedTuple):
         return act_greedily(situation.q, situation.allowed, situation.epsilon, draw), 1.0
 
     def expect(self, situation: Situation) -> float:
-        total, n_allowed = 0.0, 0
-        for action in range(len(situation.q)):
-            if situation.allowed[action]:
-                total, n_allowed = total + situation.q[action], n_allowed + 1
         best = best_value(situation.q, situation.allowed)
-        return best + situation.epsilon * (total / n_allowed - best)
+        return best + situation.epsilon * (mean_value(situation.q, situation.allowed) - best)
 
 
 @jit_methods
 class FixedActor(NamedTuple):
-    """Follows given odds: anything that can `weigh` the actions in a situation."""
+    """Follows given odds."""
 
-    odds: Any
+    odds: Odds
     #: The share of its choices that are uniform among the allowed actions.
     exploration: float
     probabilities: np.ndarray  # scratch
@@ -178,7 +195,7 @@ class TableOdds(NamedTuple):
 class LinearOdds(NamedTuple):
     """Another linear agent, acting as its `predict` does."""
 
-    values: Any
+    values: Values
     x: np.ndarray  # scratch
     deterministic: bool
     epsilon: float

@@ -5,12 +5,13 @@ tdc, tdrc: w += α ρ (δ x − γ (h·x) x′);  h += α_h ((ρ δ − h·x) x 
                                                                                Ghiassian et al., 2020, with β = 1)
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from sb3_fa.jit import jit_methods
-from sb3_fa.rules.values import Values
+from sb3_fa.rules.batch import Batch, Draw
+from sb3_fa.rules.values import LinearValues, Values
 
 UNCORRECTED, RESIDUAL, TDC, TDRC = range(4)
 CORRECTIONS = {"residual": RESIDUAL, "tdc": TDC, "tdrc": TDRC}
@@ -31,7 +32,7 @@ class Pair(NamedTuple):
 class Correction(NamedTuple):
     kind: int
     #: h is `factor` times this second value function, so that shrinking it does not touch the whole table.
-    helper: Any
+    helper: LinearValues
     factor: np.ndarray  # (1,)
     #: α_h, or −1 to follow α.
     learning_rate: float
@@ -61,3 +62,19 @@ class Correction(NamedTuple):
             values.nudge(pair.next_x, pair.next_output, share * step_size, -pair.discount * along_next)
         if self.kind >= TDC:
             self.helper.nudge(pair.x, pair.output, share * self.rate(step_size) / self.factor[0], error - expected)
+
+    def step_batch(self, values: Values, batch: Batch, draw: Draw) -> bool:
+        """A sample at a time, from the errors before any of them. It is for state values."""
+        expected = batch.online_q[:, 0]
+        for row in range(draw.size if self.kind >= TDC else 0):
+            expected[row] = self.expected_error(batch.codes[batch.recall(values, batch.codes, draw.inputs, row)], 0)
+            if not expected[row] ** 2 <= batch.largest_loss:
+                return False
+        self.regularise(draw.step_size)
+        for row in range(draw.size):
+            x = next_x = batch.codes[batch.recall(values, batch.codes, draw.inputs, row)]
+            if self.kind != UNCORRECTED and batch.discounts[row]:
+                next_x = batch.next_codes[batch.recall(values, batch.next_codes, draw.next_inputs, row)]
+            pair = Pair(x, 0, next_x, 0, batch.discounts[row], batch.weights[row])
+            self.apply(values, pair, batch.pulls[row], expected[row], draw.step_size, 1.0 / draw.size)
+        return True

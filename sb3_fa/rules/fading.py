@@ -4,12 +4,12 @@ The visits of one episode share their later rewards. At a constant step, the las
 After n visits the step is α / (1 + α × memory × n), which remembers about the last share `memory` of them.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from sb3_fa.jit import jit_methods
-from sb3_fa.rules.updates import Outcome
+from sb3_fa.rules.updates import Outcome, Rule
 from sb3_fa.rules.values import SparseValues, Values
 from sb3_fa.rules.window import Window
 from sb3_fa.step import RUNNING, TERMINATED
@@ -71,7 +71,7 @@ class SparseFading(NamedTuple):
     looks ahead, over those in which discounting and terminations wear a value away.
     """
 
-    rule: Any
+    rule: Rule
     factors: np.ndarray
     tally: np.ndarray  # the steps so far, and the terminations
     memory: float
@@ -99,14 +99,14 @@ class DenseFading(NamedTuple):
     unexplained, and never below one over their number.
     """
 
-    rule: Any
+    rule: Rule
     factors: np.ndarray  # (1,)
     memory: float
     n_sharing: float
 
     def update(self, values: Values, window: Window, env: int, outcome: Outcome) -> bool:
-        ending, observation, bootstrap, output, carry, step_size, largest_error = outcome
-        faded = Outcome(ending, observation, bootstrap, output, carry, step_size * self.factors[0], largest_error)
+        ending, situation, bootstrap, carry, step_size, largest_error = outcome
+        faded = Outcome(ending, situation, bootstrap, carry, step_size * self.factors[0], largest_error)
         length = window.lengths[env]
         if not self.rule.update(values, window, env, faded):
             return False
@@ -127,5 +127,5 @@ class DenseFading(NamedTuple):
         return errors / returns if returns else 0.0
 
 
-def unfaded(rule: Any) -> Any:
+def unfaded(rule: Rule) -> Rule:
     return rule.rule if isinstance(rule, SparseFading | DenseFading) else rule

@@ -1,19 +1,19 @@
 """One vector step of on-line learning: check it, learn from it, and choose the next actions."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from sb3_fa.features.layout import LARGEST, first_invalid
 from sb3_fa.jit import jit_methods
 from sb3_fa.rng import uniform
-from sb3_fa.rules.actors import Situation, act_greedily
-from sb3_fa.rules.updates import DIVERGENCE_RATIO, Outcome
+from sb3_fa.rules.actors import Actor, Situation
+from sb3_fa.rules.targets import WholeTarget
+from sb3_fa.rules.updates import DIVERGENCE_RATIO, Outcome, Rule
+from sb3_fa.rules.values import Values
 from sb3_fa.rules.window import Window
 from sb3_fa.step import FINAL, NOW, RUNNING, STARTED, TERMINATED, TRUNCATED, Step
 
-#: The bootstrap: q̂ of the next action, its mean under the policy, or its maximum.
-SAMPLED, EXPECTED, MAXIMUM = range(3)
 #: What `observe` returns. A fault is `FAULT + 4 * env`. After FULL the step is done, but the window must grow.
 DONE, FULL = 0, -1
 BAD_REWARD, BAD_OBSERVATION, BAD_FINAL_OBSERVATION, DIVERGED = range(1, 5)
@@ -21,22 +21,28 @@ BAD_REWARD, BAD_OBSERVATION, BAD_FINAL_OBSERVATION, DIVERGED = range(1, 5)
 STEP_SIZE, EPSILON, WARMING_UP, LARGEST_REWARD = range(4)
 
 
+def new_controls() -> np.ndarray:
+    return np.array([0.0, 0.0, False, 1.0])
+
+
+class Recorder(Protocol):
+    def note(self, observation: np.ndarray, is_warming_up: bool) -> None: ...
+
+
 @jit_methods
 class Learner(NamedTuple):
-    values: Any
-    rule: Any
-    actor: Any
+    values: Values
+    actor: Actor
+    target: WholeTarget
+    rule: Rule
     window: Window
-    bootstrap: int
-    #: Whether the update needs the next action. If not, that is chosen afterwards, from the new weights.
-    acts_first: bool
     controls: np.ndarray
     rng: np.ndarray
     #: What `values` encodes: `Step.observations` itself, unless Python code computes the features.
     inputs: np.ndarray
     allowed: np.ndarray  # (2, n_envs, n_actions)
     limits: np.ndarray  # of valid observations
-    recorder: Any  # notes them, for the ranges of the features
+    recorder: Recorder  # notes them, for the ranges of the features
     q: np.ndarray  # scratch
 
     def observe(self, step: Step) -> int:
@@ -73,40 +79,41 @@ class Learner(NamedTuple):
         return True
 
     def advance(self, step: Step, env: int) -> bool:
-        window, ending = self.window, step.endings[env]
+        window, target, ending = self.window, self.target, step.endings[env]
         if ending != STARTED:
             window.rewards[env, window.place(env, window.lengths[env])] = step.rewards[env]
             window.lengths[env] += 1
-            moment = NOW if ending == RUNNING else FINAL
-            bootstrap, output, carry = 0.0, 0, 1.0
+            situation = self.situation(step, NOW if ending == RUNNING else FINAL, env, False)
+            bootstrap, action, carry = 0.0, -1, 1.0
             if ending != TERMINATED:
-                situation = self.look(step, moment, env, True)
-                if self.acts_first:
-                    output, carry = self.choose(step, situation)
-                if self.bootstrap == MAXIMUM:
-                    chosen, output = self.q[output], act_greedily(self.q, situation.allowed, 0.0, 0.0)
-                    carry = 0.0 if chosen < self.q[output] else 1.0
-                bootstrap = self.actor.expect(situation) if self.bootstrap == EXPECTED else self.q[output]
+                self.look(situation, True)
+                if target.acts_first:
+                    action, carry = self.choose(step, situation)
+                    carry *= target.carry(situation, action)
+                bootstrap = target.bootstrap(situation, action)
             step_size, largest_error = self.controls[STEP_SIZE], DIVERGENCE_RATIO * self.controls[LARGEST_REWARD]
-            outcome = Outcome(
-                ending, step.observations[moment, env], bootstrap, output, carry, step_size, largest_error
-            )
+            outcome = Outcome(ending, situation, bootstrap, carry, step_size, largest_error)
             if self.controls[WARMING_UP]:
                 window.drop(env, window.lengths[env])
             elif not self.rule.update(self.values, window, env, outcome):
                 return False
-        if ending != RUNNING or not self.acts_first:
-            self.choose(step, self.look(step, NOW, env, ending != RUNNING))
+        if ending != RUNNING or not target.acts_first:
+            situation = self.situation(step, NOW, env, ending != RUNNING)
+            self.look(situation, ending != RUNNING)
+            self.choose(step, situation)
         return True
 
-    def look(self, step: Step, moment: int, env: int, is_new: bool) -> Situation:
-        """Make the observation the window's current state, and work out its values."""
+    def situation(self, step: Step, moment: int, env: int, is_first: bool) -> Situation:
+        observation, allowed = step.observations[moment, env], self.allowed[moment, env]
+        return Situation(moment, env, observation, self.q, allowed, self.controls[EPSILON], is_first, self.q)
+
+    def look(self, situation: Situation, is_new: bool) -> None:
+        """Make it the window's current state, and work out its values."""
+        env = situation.env
         x = self.window.codes[env, self.window.place(env, self.window.lengths[env])]
         if is_new:
-            self.values.encode(self.inputs[moment, env], x)
+            self.values.encode(self.inputs[situation.moment, env], x)
         self.values.outputs(x, self.q)
-        observation, allowed = step.observations[moment, env], self.allowed[moment, env]
-        return Situation(moment, env, observation, self.q, allowed, self.controls[EPSILON])
 
     def choose(self, step: Step, situation: Situation) -> tuple[int, float]:
         """Pick the env's next action. Returns the output that stands for it, and its importance ratio."""
@@ -114,4 +121,6 @@ class Learner(NamedTuple):
         action, ratio = self.actor.act(situation, uniform(self.rng))
         place, output = window.place(env, window.lengths[env]), action if len(self.q) > 1 else 0
         step.actions[env], window.outputs[env, place], window.ratios[env, place] = action, output, ratio
+        if situation.moment == NOW:
+            window.emphases[env, place] = self.target.emphasis(situation, ratio)
         return output, ratio

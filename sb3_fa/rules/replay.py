@@ -1,11 +1,13 @@
-"""Mini-batch updates of state values over fixed data."""
+"""Replaying fixed data in mini-batches."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from sb3_fa.jit import jit_leaf
-from sb3_fa.rules.corrections import UNCORRECTED, Correction, Pair
+from sb3_fa.jit import jit_leaf, jit_methods
+from sb3_fa.rules.batch import Batch, BatchOptimizer, Draw, batch_update
+from sb3_fa.rules.targets import WholeTarget
 from sb3_fa.rules.values import Values
 
 
@@ -45,43 +47,39 @@ def extend_targets(
                 first = last + 1
 
 
+@jit_methods
+class Log(NamedTuple):
+    """The states of a data set, in the form that the values take."""
+
+    inputs: np.ndarray
+    next_inputs: np.ndarray
+    drawn: np.ndarray  # (2, batch size, n_inputs)
+
+    def sample(self, targets: Targets, steps: np.ndarray, batch: Batch) -> None:
+        for row, t in enumerate(steps):
+            batch.returns[row], batch.discounts[row] = targets.returns[t], targets.discounts[t]
+            batch.weights[row], last = targets.ratios[t], targets.lasts[t]
+            for i in range(self.inputs.shape[1]):
+                self.drawn[0, row, i] = self.inputs[t, i]
+            for i in range(self.inputs.shape[1] if targets.discounts[t] else 0):
+                self.drawn[1, row, i] = self.next_inputs[last, i]
+
+
 def replay(
     values: Values,
-    correction: Correction,
-    inputs: np.ndarray,
-    next_inputs: np.ndarray,
-    codes: np.ndarray,
-    errors: np.ndarray,
+    target: WholeTarget,
+    optimizer: BatchOptimizer,
+    batch: Batch,
+    log: Log,
     targets: Targets,
     order: np.ndarray,
     step_size: float,
-    largest_error: float,
 ) -> bool:
-    """Make the mean update of each batch of `len(errors)` steps in `order`. Returns False on divergence.
-
-    `codes` is scratch for pairs of codes. If it has less room than a batch, the steps are encoded twice.
-    """
-    keeps_codes = len(codes) >= len(errors)
-    for first in range(0, len(order), len(errors)):
-        batch = order[first : first + len(errors)]
-        for i in range(len(batch)):
-            t, x, next_x = batch[i], codes[i * keeps_codes, 0], codes[i * keeps_codes, 1]
-            values.encode(inputs[t], x)
-            target = targets.returns[t]
-            if targets.discounts[t]:
-                values.encode(next_inputs[targets.lasts[t]], next_x)
-                target += targets.discounts[t] * values.estimate(next_x, 0)
-            errors[i, 0] = targets.ratios[t] * (target - values.estimate(x, 0))
-            errors[i, 1] = correction.expected_error(x, 0)
-            if not abs(errors[i, 0]) + abs(errors[i, 1]) <= largest_error:
-                return False
-        correction.regularise(step_size)
-        for i in range(len(batch)):
-            t, x, next_x = batch[i], codes[i * keeps_codes, 0], codes[i * keeps_codes, 1]
-            if not keeps_codes:
-                values.encode(inputs[t], x)
-                if correction.kind != UNCORRECTED:
-                    values.encode(next_inputs[targets.lasts[t]], next_x)
-            pair = Pair(x, 0, next_x, 0, targets.discounts[t], targets.ratios[t])
-            correction.apply(values, pair, errors[i, 0], errors[i, 1], step_size, 1.0 / len(batch))
+    """Make an update for each batch of the steps in `order`. Returns False on divergence."""
+    for first in range(0, len(order), len(batch.errors)):
+        steps = order[first : first + len(batch.errors)]
+        log.sample(targets, steps, batch)
+        draw = Draw(log.drawn[0, : len(steps)], log.drawn[1, : len(steps)], len(steps), step_size, 0.0)
+        if batch_update(values, values, target, optimizer, batch, draw) == math.inf:
+            return False
     return True

@@ -1,15 +1,17 @@
 """The learning rules, after Sutton & Barto, 2nd ed.
 
-`update` is called when a step has joined the window. It returns False, with the weights still finite, if the
-estimates have diverged. ρ is a step's importance ratio, which is 1 on-policy.
+ρ is a step's importance ratio, which is 1 on-policy. The target's emphasis multiplies it.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from sb3_fa.jit import jit_methods
+from sb3_fa.rules.actors import Situation, act_greedily
 from sb3_fa.rules.corrections import Correction, Pair
+from sb3_fa.rules.optimizers import Descent
+from sb3_fa.rules.traces import Trace
 from sb3_fa.rules.values import Values
 from sb3_fa.rules.window import Window
 from sb3_fa.step import RUNNING, TERMINATED
@@ -26,14 +28,17 @@ class Outcome(NamedTuple):
     """Where the newest step led, and what holds for its update."""
 
     ending: int
-    observation: np.ndarray
-    #: The estimate for that state, 0 at termination, and the output that gave it.
-    bootstrap: float
-    output: int
-    #: What the next action leaves of a trace: its ρ, or 0 where Watkins's Q(λ) explores.
+    situation: Situation  # at termination, only its observation holds
+    bootstrap: float  # 0 at termination
+    #: What the next action leaves of a trace: its ρ, times the target's carry.
     carry: float
     step_size: float
     largest_error: float
+
+
+class Rule(Protocol):
+    def update(self, values: Any, window: Window, env: int, outcome: Outcome) -> bool:
+        """Use a step that has joined the window. Returns False, with the weights still finite, on divergence."""
 
 
 @jit_methods
@@ -43,6 +48,7 @@ class NStepRule(NamedTuple):
     Rewards count relative to the average reward R̄, which follows R̄ += β (G − q̂). It stays 0 when β is 0.
     """
 
+    optimizer: Descent
     n_steps: int
     gamma: float
     average_reward_rate: float
@@ -78,10 +84,10 @@ class NStepRule(NamedTuple):
     ) -> bool:
         place = window.place(env, 0)
         x, output = window.codes[env, place], window.outputs[env, place]
-        error = ratio * (target - values.estimate(x, output))
+        error = ratio * window.emphases[env, place] * (target - values.estimate(x, output))
         if not abs(error) <= outcome.largest_error:
             return False
-        values.nudge(x, output, outcome.step_size, error)
+        self.optimizer.nudge(values, x, output, outcome.step_size, error)
         if self.average_reward_rate:
             self.average_reward[0] += self.average_reward_rate * error
         window.drop(env, 1)
@@ -149,7 +155,8 @@ class TraceRule(NamedTuple):
     along its trace, as drift. If one has, d is 0, and the α inside z is that of all n envs, nα / (1 + (n − 1) α x·x).
     """
 
-    trace: Any
+    optimizer: Descent
+    trace: Trace
     kind: int
     gamma: float
     trace_decay: float
@@ -159,8 +166,8 @@ class TraceRule(NamedTuple):
 
     def update(self, values: Any, window: Window, env: int, outcome: Outcome) -> bool:
         place, goes_on = window.place(env, 0), outcome.ending == RUNNING
-        x, output, ratio = window.codes[env, place], window.outputs[env, place], window.ratios[env, place]
-        estimate = values.estimate(x, output)
+        x, output = window.codes[env, place], window.outputs[env, place]
+        estimate, ratio = values.estimate(x, output), window.ratios[env, place] * window.emphases[env, place]
         error = window.rewards[env, place] + self.gamma * outcome.bootstrap - estimate
         if not abs(error) <= outcome.largest_error:
             return False
@@ -178,7 +185,8 @@ class TraceRule(NamedTuple):
             self.trace.erase(values, env, x, output)
         self.trace.mark(values, env, x, output, gain)
         decay = self.gamma * self.trace_decay * outcome.carry if goes_on else 0.0
-        self.trace.apply(values, env, outcome.step_size, error + drift, decay)
+        step_size = self.optimizer.follow(values, self.trace, env, x, output, outcome.step_size, error)
+        self.trace.apply(values, env, step_size, error + drift, decay)
         if self.kind == DUTCH and n_envs > 1:
             if goes_on:
                 values.outputs(window.codes[env, window.place(env, 1)], self.next_values[env])
@@ -198,7 +206,7 @@ class TraceRule(NamedTuple):
 
 @jit_methods
 class CorrectedRule(NamedTuple):
-    """One step with a gradient `Correction`."""
+    """One step with a gradient `Correction`, for a bootstrap from the greatest output."""
 
     correction: Correction
     gamma: float
@@ -211,7 +219,8 @@ class CorrectedRule(NamedTuple):
         if not abs(error) + abs(expected) <= outcome.largest_error:
             return False
         discount = 0.0 if outcome.ending == TERMINATED else self.gamma
-        pair = Pair(x, output, window.codes[env, window.place(env, 1)], outcome.output, discount, ratio)
+        next_output = act_greedily(outcome.situation.q, outcome.situation.allowed, 0.0, 0.0)
+        pair = Pair(x, output, window.codes[env, window.place(env, 1)], next_output, discount, ratio)
         self.correction.regularise(outcome.step_size)
         self.correction.apply(values, pair, error, expected, outcome.step_size, 1.0)
         window.drop(env, 1)

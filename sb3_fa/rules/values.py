@@ -4,14 +4,31 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from sb3_fa.jit import jit_leaf, jit_methods
+from sb3_fa.jit import jit_helper, jit_leaf, jit_methods
 from sb3_fa.rules.dot import dot
 
 _MOST_OUTPUTS_IN_REGISTERS = 12
+_ALMOST_SUBNORMAL = 1e-200
+
+
+class Direction(NamedTuple):
+    """The weights that an update touches, with an entry in each array for each of them."""
+
+    addresses: np.ndarray
+    amounts: np.ndarray  # z × step_scale
+    gradient: np.ndarray  # ∇estimate
+
+
+class Optimizer(Protocol):
+    def step(self, weights: np.ndarray, direction: Direction, error: float, step_size: float) -> None:
+        """Change the flat weights in place. The plain step is w += step_size × error × amounts."""
 
 
 class Values(Protocol):
     """`x` is an observation's code: its active indices, its feature vector, or a network's input."""
+
+    @property
+    def n_outputs(self) -> int: ...
 
     def encode(self, observation: np.ndarray, x: np.ndarray) -> None:
         """Write the observation's code into `x`."""
@@ -25,12 +42,52 @@ class Values(Protocol):
     def nudge(self, x: np.ndarray, output: int, step_size: float, error: float) -> None:
         """w += step_size × error × ∇estimate."""
 
+    def step_by(self, optimizer: Optimizer, direction: Direction, error: float, step_size: float) -> None:
+        """Let the optimizer change the weights."""
+
+    def forward(self, inputs: Any, codes: np.ndarray, wanted: np.ndarray, q: np.ndarray, learns: bool) -> None:
+        """`encode` and `outputs` for a batch: for the rows that are `wanted`, or for all if it `learns` from them."""
+
+
+class BatchValues(Values, Protocol):
+    """Values that keep a gradient of their own."""
+
+    def backward(self, outputs: np.ndarray, slopes: np.ndarray) -> None:
+        """Make it Σ slope × ∇estimate, over the rows that it last `learns` from."""
+
+    def descend(self, step_size: float, max_norm: float) -> None:
+        """Clip it, and step against it."""
+
+
+class Features(Protocol):
+    def encode(self, observation: np.ndarray, x: np.ndarray) -> None: ...
+
+
+class SparseFeatures(Features, Protocol):
+    def active(self, x: np.ndarray) -> tuple[np.ndarray, int]: ...
+
+    def step_divisor(self, n_active: int) -> float: ...
+
+
+@jit_helper
+def _forward(
+    values: Values, inputs: np.ndarray, codes: np.ndarray, wanted: np.ndarray, q: np.ndarray, learns: bool
+) -> None:
+    for row in range(len(q)):
+        if learns or wanted[row]:
+            x = codes[min(row, len(codes) - 1)]
+            values.encode(inputs[row], x)
+            if values.n_outputs == 1:
+                q[row, 0] = values.estimate(x, 0)
+            else:
+                values.outputs(x, q[row])
+
 
 @jit_methods
 class SparseValues(NamedTuple):
     """Linear in binary features, which list the active indices of a code. An index that occurs twice counts twice."""
 
-    features: Any
+    features: SparseFeatures
     weights: np.ndarray  # flat, with the outputs of a feature side by side
     n_outputs: int
     step_scale: float
@@ -95,12 +152,22 @@ class SparseValues(NamedTuple):
         for i in range(n):
             self.weights[self.address(active[i], output)] += change
 
+    def step_by(self, optimizer: Optimizer, direction: Direction, error: float, step_size: float) -> None:
+        optimizer.step(self.weights, direction, error, step_size)
+
+    def forward(self, inputs: np.ndarray, codes: np.ndarray, wanted: np.ndarray, q: np.ndarray, learns: bool) -> None:
+        _forward(self, inputs, codes, wanted, q, learns)
+
+    def unscaled(self) -> tuple[SparseValues, np.ndarray]:
+        """The same with no step scale, and that scale."""
+        return self._replace(step_scale=1.0), np.array([self.step_scale])
+
 
 @jit_methods
 class DenseValues(NamedTuple):
     """Linear in a dense vector. Outputs differ in their block of weights, or else in their block of features."""
 
-    features: Any
+    features: Features
     weights: np.ndarray  # flat
     n_outputs: int
     step_scales: np.ndarray  # per feature
@@ -136,6 +203,32 @@ class DenseValues(NamedTuple):
         block, features = vector[output * self.weight_stride :], x[output * self.feature_stride :]
         for i in range(len(self.step_scales)):
             block[i] += amount * self.step_scales[i] * features[i]
+
+    def write_gradient(self, vector: np.ndarray, x: np.ndarray, output: int) -> None:
+        """vector = ∇estimate."""
+        vector.fill(0.0)
+        for i in range(len(self.step_scales)):
+            vector[output * self.weight_stride + i] = x[output * self.feature_stride + i]
+
+    def move_along(self, vector: np.ndarray, step_size: float, error: float, decay: float) -> None:
+        """w += step_size × error × vector, then vector *= decay."""
+        change = step_size * error
+        for i in range(len(vector)):
+            amount = vector[i]
+            self.weights[i] += change * amount
+            vector[i] = amount * decay if abs(amount) > _ALMOST_SUBNORMAL else 0.0
+
+    def step_by(self, optimizer: Optimizer, direction: Direction, error: float, step_size: float) -> None:
+        optimizer.step(self.weights, direction, error, step_size)
+
+    def forward(self, inputs: np.ndarray, codes: np.ndarray, wanted: np.ndarray, q: np.ndarray, learns: bool) -> None:
+        _forward(self, inputs, codes, wanted, q, learns)
+
+    def unscaled(self) -> tuple[DenseValues, np.ndarray]:
+        return self._replace(step_scales=np.ones(len(self.step_scales))), self.step_scales
+
+
+type LinearValues = SparseValues | DenseValues
 
 
 def evaluate_rows(values: Values, x: np.ndarray, inputs: np.ndarray, outputs: np.ndarray) -> None:

@@ -9,7 +9,7 @@ from sb3_fa.jit import jit_methods
 #: The most memory that waiting steps may take.
 LARGEST_WINDOW_BYTES = 2**32
 MOST_WAITING_STEPS = LARGEST_WINDOW_BYTES // 32
-_RINGS = ("codes", "outputs", "rewards", "ratios")
+_RINGS = ("codes", "outputs", "rewards", "ratios", "emphases")
 
 
 @jit_methods
@@ -20,6 +20,7 @@ class Window(NamedTuple):
     outputs: np.ndarray  # (n_envs, capacity): the action taken, or 0 for state values
     rewards: np.ndarray
     ratios: np.ndarray
+    emphases: np.ndarray
     starts: np.ndarray  # (n_envs,)
     lengths: np.ndarray
 
@@ -27,7 +28,7 @@ class Window(NamedTuple):
     def empty(cls, n_envs: int, n_steps: int, code: np.ndarray) -> Window:
         """A window with room for `n_steps` finished steps, with codes like `code`."""
         shape = (n_envs, 1 << int(n_steps).bit_length())
-        n_bytes = shape[0] * shape[1] * (code.nbytes + 24)
+        n_bytes = shape[0] * shape[1] * (code.nbytes + 32)
         if n_bytes > LARGEST_WINDOW_BYTES:
             raise ValueError(
                 f"Holding {n_steps:,} steps per env until their update would take {n_bytes:,} bytes, over the limit of "
@@ -35,7 +36,7 @@ class Window(NamedTuple):
             )
         starts, lengths = np.zeros((2, n_envs), dtype=np.int64)
         codes = np.zeros((*shape, len(code)), code.dtype)
-        return cls(codes, np.zeros(shape, np.int64), np.zeros(shape), np.zeros(shape), starts, lengths)
+        return cls(codes, np.zeros(shape, np.int64), np.zeros(shape), np.zeros(shape), np.zeros(shape), starts, lengths)
 
     def place(self, env: int, age: int) -> np.uint64:
         """Where the step that is `age` steps after the oldest one lies."""
@@ -62,6 +63,7 @@ class Window(NamedTuple):
         if not ((saved["lengths"] >= 0) & (saved["lengths"] < n_saved)).all():
             raise ValueError("The saved window is damaged.")
         window = Window.empty(len(self.starts), n_saved, self.codes[0, 0])
+        saved = {"emphases": np.ones(1), **saved}  # format 1 has none
         for name in _RINGS:
             getattr(window, name)[:, :n_saved] = saved[name]
         window.lengths[:] = saved["lengths"]

@@ -11,7 +11,6 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
-from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_fa.errors import argument_names, check_count, check_flag, check_names, check_number
 from sb3_fa.files import atomic_write
@@ -29,7 +28,7 @@ from sb3_fa.training.options import check_keywords
 from sb3_fa.training.placement import place, read_on_cpu, take_choice
 from sb3_fa.training.schedules import constant_of
 from sb3_fa.training.unused import RefusesUnused
-from sb3_fa.training.wrapping import as_vec_env, env_from_id, normalized_keys
+from sb3_fa.training.wrapping import normalized_keys, vec_env_for
 
 _ANY_ACTIONS = (spaces.Discrete, spaces.Box, spaces.MultiDiscrete, spaces.MultiBinary)
 
@@ -116,9 +115,7 @@ class ValueAlgorithm(BaseAlgorithm, RefusesUnused):
         """The keywords of the constructor."""
         return argument_names(cls) - {"_init_setup_model"}
 
-    @staticmethod
-    def _wrap_env(env: GymEnv | str, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
-        return as_vec_env(env_from_id(env, verbose) if isinstance(env, str) else env, verbose, monitor_wrapper)
+    _wrap_env = staticmethod(vec_env_for)
 
     def set_env(self, env: Any, force_reset: bool = True) -> None:
         super().set_env(game_as_before(env, self.observation_space, self.n_envs), force_reset)
@@ -145,9 +142,9 @@ class ValueAlgorithm(BaseAlgorithm, RefusesUnused):
         check_names("key in `policy_kwargs`:", self.policy_kwargs, argument_names(self.policy_class) - given)
         self._rng = rng_state(None)
         kwargs = self._policy_defaults() | self.policy_kwargs | ({"state_values": True} if self.state_values else {})
-        is_linear = issubclass(self.policy_class, FeaturePolicy)
-        with th.random.fork_rng(devices=[], enabled=not is_linear):
-            if not is_linear:
+        draws = not issubclass(self.policy_class, FeaturePolicy)
+        with th.random.fork_rng(devices=[], enabled=draws):
+            if draws:
                 th.default_generator.manual_seed(int(np.random.SeedSequence(self.seed).generate_state(1)[0]))
             policy: Any = self.policy_class(self.observation_space, self.action_space, **kwargs)
         self.policy = policy
@@ -251,7 +248,7 @@ class ValueAlgorithm(BaseAlgorithm, RefusesUnused):
         return values if is_batch else values[0]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
-        return ["policy"] if self.policy.is_linear else ["policy", "policy.optimizer"], []
+        return ["policy", *(["policy.optimizer"] if hasattr(self.policy, "optimizer") else [])], []
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "lr_schedule", "_rng", "_fixed_policies", "_saved_normalizer"]

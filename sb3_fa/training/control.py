@@ -4,17 +4,16 @@ from collections.abc import Collection
 from typing import Any
 
 from sb3_fa.errors import check_count, check_number
-from sb3_fa.rules.actors import GreedyActor
+from sb3_fa.rules.actors import Actor, GreedyActor
 from sb3_fa.training.base import ActionValues
+from sb3_fa.training.building import Fading
 from sb3_fa.training.online import OnlineAlgorithm
 from sb3_fa.training.roles import Roles
-from sb3_fa.training.run import Method
 from sb3_fa.training.schedules import falling
 from sb3_fa.training.unused import Unused
 
 # Control remembers less than prediction does, since its older visits followed another policy.
 _MONTE_CARLO_MEMORY, _PAIRS_MEMORY = 0.1, 0.02
-_MOST_STEPS_UNFADED = 16
 
 
 class ControlAlgorithm(ActionValues, OnlineAlgorithm):
@@ -64,17 +63,15 @@ class ControlAlgorithm(ActionValues, OnlineAlgorithm):
                 if getattr(self, f"exploration_{name}"):
                     yield f"exploration_{name}", "beside a `target_policy`, which is followed as it is"
 
-    def _new_actor(self, roles: Roles) -> Any:
+    def _new_actor(self, roles: Roles) -> Actor:
         return GreedyActor() if self._target is None else roles.follow(self._target)
 
-    def _fading_where_needed(self, method: Method) -> Method:
+    def _fading(self) -> Fading:
         """Control does well on a constant step, unless it is prediction, or is close to Monte Carlo."""
         if self.target_policy is not None:
-            return self._fading(method)
-        if method.n_steps > _MOST_STEPS_UNFADED:
-            return self._fading(method, _MONTE_CARLO_MEMORY)
+            return super()._fading()
         # A tile of two among many dimensions is visited so often that a constant step never lets it settle.
-        return self._fading(method, _PAIRS_MEMORY) if getattr(self.policy, "has_default_pairs", False) else method
+        return Fading(_PAIRS_MEMORY * getattr(self.policy, "has_default_pairs", False), _MONTE_CARLO_MEMORY, True)
 
     def _exploration_at(self, timestep: int, share_done: float) -> tuple[float, bool]:
         first, last, steps = self.exploration_initial_eps, self.exploration_final_eps, self.exploration_steps

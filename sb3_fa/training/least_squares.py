@@ -12,7 +12,6 @@ from sb3_fa.errors import DivergenceError, check_number
 from sb3_fa.features.layout import Layout
 from sb3_fa.policies.linear import FeaturePolicy
 from sb3_fa.policies.tiles import TilePolicy, is_grouped_by_default, lean_tiles
-from sb3_fa.rules.learner import SAMPLED
 from sb3_fa.solvers.equations import Equations, Recipe, ready_stretches
 from sb3_fa.solvers.solve import solve
 from sb3_fa.solvers.sums import Sums
@@ -21,7 +20,6 @@ from sb3_fa.training.checkpoint import prefixed, under
 from sb3_fa.training.offline import DataAlgorithm
 from sb3_fa.training.options import check_takes_batches
 from sb3_fa.training.recording import RecordingRun
-from sb3_fa.training.run import Method
 from sb3_fa.training.schedules import constant_of
 from sb3_fa.training.unused import Unused
 
@@ -60,7 +58,10 @@ class LeastSquares(DataAlgorithm):
         return lean_tiles(layout.size) if is_grouped_by_default(layout) else {}
 
     def _check_arguments(self) -> None:
-        if not self.policy.is_linear:
+        for hook in ("new_target", "new_optimizer"):
+            if getattr(type(self), hook) is not getattr(DataAlgorithm, hook):
+                raise ValueError(f"`{hook}` does not combine with least squares, which solve for their weights.")
+        if not isinstance(self.policy, FeaturePolicy):
             raise ValueError(f"{type(self).__name__} needs a linear policy, not {type(self.policy).__name__}.")
         check_takes_batches(self.policy, type(self).__name__)
         n = self.policy.weights.size
@@ -79,10 +80,10 @@ class LeastSquares(DataAlgorithm):
             yield "learning_rate", f"on {type(self).__name__}, which solves for its weights and takes no steps"
 
     def _new_run(self) -> RecordingRun:
-        return RecordingRun(self)
+        return RecordingRun(self.policy.layout, self._absorb, self._note_news)
 
-    def _method(self) -> Method:
-        return Method(SAMPLED, self.gamma)
+    def _note_news(self) -> None:
+        self._is_solved = False
 
     @abstractmethod
     def _forget(self) -> None:

@@ -9,15 +9,13 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.buffers import ReplayBuffer
 
 from sb3_fa.data import Transitions, as_transitions
-from sb3_fa.data.steps import Steps, read_steps
+from sb3_fa.data.steps import Steps, read_steps, rows_per_block
 from sb3_fa.data.transitions import FIELDS
 from sb3_fa.policies.linear import FeaturePolicy
 from sb3_fa.policies.normalizing import observation_normalizer
-from sb3_fa.rules.actors import UNCOVERED, OffPolicyActor
+from sb3_fa.rules.actors import UNCOVERED, Actor, FixedActor, OffPolicyActor
 from sb3_fa.training.online import OnlineAlgorithm
 from sb3_fa.training.roles import Roles
-
-_MOST_ROWS_PER_BLOCK, _NUMBERS_PER_BLOCK = 2**18, 2**20
 
 
 class DataAlgorithm(OnlineAlgorithm):
@@ -42,7 +40,7 @@ class DataAlgorithm(OnlineAlgorithm):
 
     @property
     def _block_size(self) -> int:
-        return min(max(_NUMBERS_PER_BLOCK // self.policy.layout.size, 1), _MOST_ROWS_PER_BLOCK)
+        return rows_per_block(self.policy.layout)
 
     def _transitions(self, data: Any) -> Transitions:
         """The data as this model must see them. It is built now if it had no env."""
@@ -89,8 +87,7 @@ class DataAlgorithm(OnlineAlgorithm):
 
     def _learn_ranges_from(self, data: Transitions, reset: bool = False) -> None:
         # The first data set is checked in full, so that one that is refused leaves no ranges behind.
-        is_first = isinstance(self.policy, FeaturePolicy) and not self.policy.ranges.is_warm
-        blocks = self._blocks(data) if is_first else DataAlgorithm._blocks(self, data)
+        blocks = DataAlgorithm._blocks(self, data) if self.policy.ranges.is_warm else self._blocks(data)
         self._learn_ranges((rows for steps in blocks for rows in steps.states()), reset)
 
 
@@ -105,10 +102,12 @@ class PredictionAlgorithm(DataAlgorithm):
         if self.behavior_policy is not None and not self._target.is_discrete:
             raise ValueError(f"`behavior_policy` needs Discrete actions for its ratios, not {self.action_space}.")
 
-    def _new_actor(self, roles: Roles) -> Any:
+    def _new_actor(self, roles: Roles) -> Actor:
         if self.behavior_policy is None:
             return roles.follow(self._target)
-        return OffPolicyActor(roles.follow(self._fixed_policy("behavior_policy")), roles.follow(self._target))
+        behavior, target = roles.follow(self._fixed_policy("behavior_policy")), roles.follow(self._target)
+        assert isinstance(behavior, FixedActor) and isinstance(target, FixedActor)
+        return OffPolicyActor(behavior, target)
 
     def _blocks(self, data: Transitions) -> Iterator[Steps]:
         """Also makes sure that the data can tell the target policy's values, and gives their importance ratios."""

@@ -10,16 +10,23 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.utils import safe_mean
 
+from sb3_fa.captures import is_users
 from sb3_fa.errors import check_count
+from sb3_fa.policies.base import count_weights
 from sb3_fa.policies.linear import FeaturePolicy
+from sb3_fa.rules.actors import Actor
+from sb3_fa.rules.targets import NextValue, Target, WholeTarget, checked_target
+from sb3_fa.rules.updates import Rule
+from sb3_fa.rules.values import Optimizer
 from sb3_fa.training.base import ValueAlgorithm
+from sb3_fa.training.building import Fading, Rules
 from sb3_fa.training.interrupts import Interrupts
-from sb3_fa.training.own_rules import unused_by_rule
 from sb3_fa.training.pacing import NEVER, Pacer
 from sb3_fa.training.roles import Roles
-from sb3_fa.training.run import Method, Run
+from sb3_fa.training.run import Parts, Run
 from sb3_fa.training.schedules import checked_step_size, constant_of, grid_cell
-from sb3_fa.training.unused import Unused
+from sb3_fa.training.setup import Setup
+from sb3_fa.training.steppers import LastStep, Progress
 from sb3_fa.training.wrapping import check_env_fits
 
 LogInterval = int | Literal["auto"] | None
@@ -30,34 +37,44 @@ _AUTO_LOGS_PER_RUN, _LEAST_AUTO_LOG_TIMESTEPS = 100, 1000
 
 
 class OnlineAlgorithm(ValueAlgorithm):
-    """Runs a `Method` in chunks of steps, which end wherever a callback, a schedule or the log is due."""
+    """Learns in chunks of steps, which end wherever a callback, a schedule or the log is due."""
 
     #: If set, the schedules advance by episodes, and end with this many.
     _planned_episodes: int | None = None
+    _last_obs: Any
 
     def _setup_model(self) -> None:
         super()._setup_model()
         self._run = self._new_run()
 
     def _new_run(self) -> Run:
-        return Run(self)
+        return Run()
 
-    def _unused_by_parts(self) -> Unused:
-        yield from super()._unused_by_parts()
-        yield from unused_by_rule(self)
+    def new_target(self, setup: Setup) -> Target:
+        """What completes each return. Override it for [a rule of your own](own-rules.md)."""
+        return NextValue()
+
+    def new_optimizer(self, setup: Setup) -> Optimizer | None:
+        """How an error changes the weights, or None for the plain step. Override it likewise."""
+        return None
 
     @abstractmethod
-    def _new_actor(self, roles: Roles) -> Any:
+    def _new_actor(self, roles: Roles) -> Actor:
         """The actor that the learner follows."""
 
-    @abstractmethod
-    def _method(self) -> Method:
-        """The rule and bootstrap that the settings describe."""
+    def _new_rule(self, rules: Rules) -> Rule:
+        return rules.looking_ahead(self.gamma)
 
-    def _fading(self, method: Method, memory: float = 0.25) -> Method:
-        """The method with steps that fade, if it looks ahead and no `learning_rate` says what they are."""
-        fades = (method.n_steps > 1 or method.trace_decay) and self.learning_rate == self._default_rate
-        return method._replace(memory=memory) if fades else method
+    def _fading(self) -> Fading:
+        """How the steps fade if no `learning_rate` says what they are."""
+        return Fading(0.25, 0.25)
+
+    def _new_setup(self, actor: Actor) -> tuple[Setup, WholeTarget]:
+        setup = Setup(self._run.store, self.n_envs, self.policy.n_outputs, count_weights(self.policy), actor)
+        target = checked_target(self.new_target(setup))
+        if getattr(self, "correction", None) and is_users(type(target)):
+            raise ValueError(f"The target {type(target).__name__} does not combine with `correction`.")
+        return setup, target
 
     def _exploration_at(self, timestep: int, share_done: float) -> tuple[float, bool]:
         """ε, and whether it stays at that from now on."""
@@ -87,7 +104,7 @@ class OnlineAlgorithm(ValueAlgorithm):
         self._check_arguments()
         self._setup_lr_schedule()
         self._match_normalization()
-        if reset_num_timesteps or not self._run.can_resume(self._method()):
+        if reset_num_timesteps:
             self._last_obs = None
         resumes = self._last_obs is not None
         total_timesteps, callback = self._setup_learn(
@@ -109,10 +126,17 @@ class OnlineAlgorithm(ValueAlgorithm):
         # Until the run has started, a failure must not leave it looking resumable.
         observations, self._last_obs = self._last_obs, None
         check_env_fits(self)
-        self._run.prepare(self._method(), observations, resumes)
-        self._read_schedules()
-        if not resumes:
-            self._run.stepper.start(observations)
+        assert self.env is not None
+        roles = Roles(self.env, self._rng, isinstance(self.policy, FeaturePolicy))
+        setup, target = self._new_setup(self._new_actor(roles))
+        fading = self._fading() if self.learning_rate == self._default_rate else Fading()
+        rules = Rules(self.policy, setup, self._run.store, self.new_optimizer(setup), fading)
+        parts = Parts(self.policy, roles, setup, target, rules, self._new_rule)
+        goes_on = self._run.prepare(parts, observations if resumes else None)
+        self._read_schedules(self.num_timesteps)
+        if not goes_on:
+            observations = self.env.reset() if resumes or observations is None else observations
+            self._run.stepper.start(observations, self.num_timesteps)
         self._last_obs = observations
 
     def _finish_learning(self) -> None:
@@ -123,8 +147,9 @@ class OnlineAlgorithm(ValueAlgorithm):
         while self.num_timesteps < self._total_timesteps:
             callback.on_rollout_start()
             if self._last_obs is None or self.env is not run.stepper.env:
-                self._change_env()
-            self._read_schedules()
+                self._match_normalization()  # a callback has called `set_env`
+                self._start_run(self._last_obs is not None)
+            self._read_schedules(self.num_timesteps)
             n_steps = n_episodes = 1
             if not pacer.needs_every_step:
                 next_change = NEVER if run.stepper.reads_schedules else self._next_change
@@ -138,7 +163,7 @@ class OnlineAlgorithm(ValueAlgorithm):
 
             interrupts.hold()
             self._last_obs = None  # if the chunk fails, the next `learn` resets the env
-            last_step = run.advance(n_steps, n_episodes, interrupts)
+            last_step = self._advance(n_steps, n_episodes, interrupts)
             self._last_obs = last_step["new_obs"]
             self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps)
             if not pacer.needs_every_step:
@@ -148,30 +173,34 @@ class OnlineAlgorithm(ValueAlgorithm):
                 budget = max(min(int(rate * _CHUNK_SECONDS), 8 * budget), 1)
             interrupts.release()
 
-            callback.update_locals(last_step)
+            callback.update_locals(last_step)  # type: ignore[arg-type]
             goes_on = callback.on_step()
             callback.on_rollout_end()
             log_timer.log_if_due(is_last=not goes_on or self.num_timesteps >= self._total_timesteps)
             if not goes_on:
                 return
 
-    def _change_env(self) -> None:
-        """Go on after a callback has called `set_env`."""
-        self._match_normalization()
-        resumes = self._last_obs is not None
-        if not resumes:
-            self._last_obs = self.env.reset()  # type: ignore[union-attr, assignment]
-        self._start_run(resumes)
+    def _advance(self, n_steps: int, n_episodes: int, interrupts: Interrupts) -> LastStep:
+        counts = self.num_timesteps, self._episode_num, self._next_change
+        progress = Progress(*counts, self._read_schedules, self._stats_window_size)
+        try:
+            return self._run.advance(progress, n_steps, n_episodes, interrupts)
+        finally:
+            self.num_timesteps, self._episode_num = progress.timesteps, progress.episodes
+            self.ep_info_buffer.extend(progress.reports)  # type: ignore[union-attr]
+            if progress.infos:
+                self._update_info_buffer(progress.infos, np.ones(len(progress.infos), dtype=bool))
 
-    def _read_schedules(self) -> None:
-        """Give the learner its step size and ε, and note the timestep at which they may next change."""
-        start, end = grid_cell(self.num_timesteps)
+    def _read_schedules(self, timestep: int) -> int:
+        """Give the learner its step size and ε. Notes and returns the timestep at which they may next change."""
+        start, end = grid_cell(timestep)
         planned = self._planned_episodes
         share_done = self._episode_num / planned if planned else start / max(self._total_timesteps, 1)
         step_size = checked_step_size(self.lr_schedule, 1 - share_done)
         epsilon, is_settled = self._exploration_at(start, share_done)
         self._run.set_rates(step_size, epsilon)
         self._next_change = NEVER if is_settled and constant_of(self.lr_schedule) is not None else end
+        return self._next_change
 
     def dump_logs(self) -> None:
         """Write the usual SB3 figures to the logger."""
@@ -192,17 +221,19 @@ class OnlineAlgorithm(ValueAlgorithm):
         return [*super()._excluded_save_params(), "_run", "_next_change"]
 
     def _get_state(self) -> dict[str, np.ndarray]:
-        return {**super()._get_state(), **self._run.snapshot()}
+        epsilon = np.array(self.policy.exploration_rate)
+        return {**super()._get_state(), **self._run.snapshot(), "exploration_rate": epsilon}
 
     def _set_state(self, state: dict[str, np.ndarray]) -> None:
         super()._set_state(state)
         self._run.restore(state)
+        self.policy.exploration_rate = float(state["exploration_rate"])
 
 
 class _LogTimer:
     """Decides when to log: every so many episodes, as SB3 does, or at even shares of the run and at its end."""
 
-    def __init__(self, model: Any, log_interval: LogInterval) -> None:
+    def __init__(self, model: OnlineAlgorithm, log_interval: LogInterval) -> None:
         self._model = model
         # A log that goes nowhere is not worth stopping for.
         self._interval = log_interval if model.logger.output_formats else None

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from typing import Any
 
 from sb3_fa.errors import argument_names, check_count, check_names, check_number
+from sb3_fa.policies.linear import FeaturePolicy
 from sb3_fa.rules.updates import TRACE_KINDS, WHOLE_EPISODE
 
 
@@ -33,7 +34,7 @@ def check_trace(model: Any) -> None:
     if model.trace is not None:
         check_names("`trace`", [model.trace], TRACE_KINDS)
         if model.trace not in model.policy.trace_kinds:
-            needs = "features that are mostly 0" if model.policy.is_linear else "a linear policy"
+            needs = "features that are mostly 0" if isinstance(model.policy, FeaturePolicy) else "a linear policy"
             raise ValueError(
                 f"trace='{model.trace}' needs {needs}, not {type(model.policy).__name__}. "
                 f"Use trace='{model.policy.trace_kinds[0]}'."
@@ -48,7 +49,7 @@ def check_correction(model: Any, known: Collection[str]) -> None:
             raise ValueError("`correction_learning_rate` needs correction='tdc' or 'tdrc'.")
     if model.correction is not None:
         check_names("`correction`", [model.correction], known)
-        if not model.policy.is_linear:
+        if not isinstance(model.policy, FeaturePolicy):
             raise ValueError(f"`correction` needs a linear policy, not {type(model.policy).__name__}.")
         check_takes_batches(model.policy, "`correction`")
         if model.trace_decay or getattr(model, "n_steps", 1) > 1:

@@ -8,19 +8,23 @@ from typing import Any, Self
 
 import numpy as np
 
-from sb3_fa.backends.network_values import NetworkValues
+from sb3_fa.backends import updating, values_of
 from sb3_fa.data.steps import Steps, read_field
 from sb3_fa.data.transitions import check_column, check_rows
 from sb3_fa.errors import check_count, divergence
-from sb3_fa.jit import specialise
+from sb3_fa.jit import precompiled, runnable
+from sb3_fa.policies.linear import FeaturePolicy
 from sb3_fa.policies.network import MlpPolicy
 from sb3_fa.rng import derived_generator
-from sb3_fa.rules.learner import SAMPLED
-from sb3_fa.rules.replay import Targets, replay
-from sb3_fa.rules.updates import DIVERGENCE_RATIO, WHOLE_EPISODE
+from sb3_fa.rules.actors import GreedyActor
+from sb3_fa.rules.batch import Batch, BatchOptimizer, Loss
+from sb3_fa.rules.optimizers import Sgd
+from sb3_fa.rules.replay import Log, Targets, replay
+from sb3_fa.rules.targets import has_own
+from sb3_fa.rules.updates import DIVERGENCE_RATIO, WHOLE_EPISODE, Rule
+from sb3_fa.training.building import Rules, new_correction
 from sb3_fa.training.offline import PredictionAlgorithm
 from sb3_fa.training.options import check_takes_batches
-from sb3_fa.training.run import Method
 from sb3_fa.training.schedules import checked_step_size
 from sb3_fa.training.units import clear_head, root_mean_square, working_units
 
@@ -28,11 +32,20 @@ from sb3_fa.training.units import clear_head, root_mean_square, working_units
 _LEAST_EPOCHS, _LEAST_LINEAR_SAMPLES, _LEAST_NETWORK_SAMPLES = 10, 2_000_000, 200_000
 # The learning rate is read at least this often in a fit, and Ctrl-C is heard after this many samples.
 _LEAST_RATE_READINGS, _MOST_SAMPLES_PER_CALL = 100, 2**16
-_MOST_KEPT_CODE_NUMBERS = 2**20
 
 
 class GradientPrediction(PredictionAlgorithm):
     """Learns state values by gradient steps. The arguments are `DataAlgorithm`'s."""
+
+    n_steps, trace_decay = 1, 0.0
+    trace: str | None = None
+    correction: str | None = None
+    correction_learning_rate: float | None = None
+
+    def _new_rule(self, rules: Rules) -> Rule:
+        if self.correction:
+            return rules.corrected(self.gamma, self.correction, self.correction_learning_rate)
+        return rules.looking_ahead(self.gamma, self.n_steps, self.trace_decay, self.trace)
 
     def _build_policy(self) -> None:
         super()._build_policy()
@@ -48,22 +61,21 @@ class GradientPrediction(PredictionAlgorithm):
         :param batch_size: the samples whose updates are averaged. None is the whole set.
         :param n_epochs: passes over the data. By default 10, or more for a small set.
         """
-        if getattr(self, "trace", None) == "replacing" and getattr(self, "trace_decay", 0):
+        if self.trace == "replacing" and self.trace_decay:
             raise ValueError("`trace` has no effect on `fit`, which replays λ-returns and has no replacing form.")
         transitions = self._transitions(data)
         sizes = self._replay_sizes(len(transitions), batch_size, n_epochs)
         steps = Steps.joined(self._blocks(transitions))
         self._learn_ranges(steps.states())
-        method, rng = self._method(), derived_generator(self._rng)
-        decay = method.trace_decay
+        decay, rng = self.trace_decay, derived_generator(self._rng)
         with self._in_working_units(steps, sizes[0]) as steps:
-            fixed = None if decay else steps.targets(self.gamma, method.n_steps)
+            fixed = None if decay else steps.targets(self.gamma, self.n_steps)
 
             def targets() -> Targets:
                 # A return that goes on at each step with the chance λ is, on average, the λ-return.
                 return fixed or steps.targets(self.gamma, WHOLE_EPISODE, cuts=rng.random(steps.size) >= decay)
 
-            self._replay(method, steps.observations, steps.next_observations, targets, *sizes, rng)
+            self._replay(self.correction, steps, targets, *sizes, rng)
         return self
 
     def fit_values(
@@ -79,7 +91,7 @@ class GradientPrediction(PredictionAlgorithm):
         steps = Steps(rows, rows[:1], np.zeros((n, 0)), values, ends, ends, np.ones(n))
         with self._in_working_units(steps, sizes[0]) as steps:
             fixed, rng = steps.targets(0.0), derived_generator(self._rng)
-            self._replay(Method(SAMPLED, 0.0), steps.observations, steps.next_observations, lambda: fixed, *sizes, rng)
+            self._replay(None, steps, lambda: fixed, *sizes, rng)
         return self
 
     @contextlib.contextmanager
@@ -100,45 +112,48 @@ class GradientPrediction(PredictionAlgorithm):
 
     def _replay_sizes(self, n_samples: int, batch_size: int | None, n_epochs: int | None) -> tuple[int, int]:
         check_takes_batches(self.policy, "Fitting to data")
+        setup, target = self._new_setup(GreedyActor())
+        if self.new_optimizer(setup) is not None:
+            raise ValueError("`new_optimizer` does not combine with a fit, which averages batches. Use `learn`.")
+        for method in (method for method in ("emphasis", "carry") if has_own(target, method)):
+            raise ValueError(f"A target's `{method}` does not combine with a fit, which shuffles steps. Use `learn`.")
         if n_epochs is None:
-            least = _LEAST_LINEAR_SAMPLES if self.policy.is_linear else _LEAST_NETWORK_SAMPLES
+            least = _LEAST_NETWORK_SAMPLES if isinstance(self.policy, MlpPolicy) else _LEAST_LINEAR_SAMPLES
             n_epochs = max(math.ceil(least / max(n_samples, 100)), _LEAST_EPOCHS)
         batch_size = n_samples if batch_size is None else check_count("batch_size", batch_size)
         return min(batch_size, n_samples), check_count("n_epochs", n_epochs)
 
     def _replay(
         self,
-        method: Method,
-        rows: np.ndarray,
-        next_rows: np.ndarray,
+        correction: str | None,
+        steps: Steps,
         make_targets: Callable[[], Targets],
         batch_size: int,
         n_epochs: int,
         rng: np.random.Generator,
     ) -> None:
         self._setup_lr_schedule()
-        n, targets = len(rows), make_targets()
-        update = self._new_replayer(method, rows, next_rows, targets, batch_size)
+        policy, n, targets = self.policy, steps.size, make_targets()
+        values, (setup, target) = values_of(policy, policy), self._new_setup(GreedyActor())
         largest_error = DIVERGENCE_RATIO * max(float(np.abs(targets.returns).max()), 1.0)
+        batch = Batch.empty(batch_size, 1, policy.code, Loss(), largest_error**2 / (2 * batch_size))
+        inputs, next_inputs = policy.inputs_of(steps.observations), policy.inputs_of(steps.next_observations)
+        log = Log(inputs, next_inputs, np.zeros((2, batch_size, inputs.shape[1]), inputs.dtype))
+        optimizer: BatchOptimizer = Sgd()
+        if isinstance(policy, FeaturePolicy):
+            optimizer = new_correction(policy, setup, correction, self.correction_learning_rate)
+        else:
+            log = precompiled(log, "sample", targets, targets.lasts, batch)
+            batch = precompiled(batch, "find_errors", target, 0, 0.0)
+        parts = values, target, optimizer, batch, log
+        update = functools.partial(runnable(replay, *parts, targets, targets.lasts, 0.0), *parts)
         per_call = min(n * n_epochs // _LEAST_RATE_READINGS, _MOST_SAMPLES_PER_CALL)
         per_call = batch_size * max(per_call // batch_size, 1)
-        for epoch in range(n_epochs):
-            order = rng.permutation(n) if batch_size < n else np.arange(n)
-            targets = make_targets() if epoch else targets
-            for first in range(0, n, per_call):
-                step_size = checked_step_size(self.lr_schedule, 1 - (epoch + first / n) / n_epochs)
-                if not update(targets, order[first : first + per_call], step_size, largest_error):
-                    raise divergence(f"epoch {epoch + 1}", step_size)
-
-    def _new_replayer(
-        self, method: Method, rows: np.ndarray, next_rows: np.ndarray, targets: Targets, batch_size: int
-    ) -> Callable[[Targets, np.ndarray, float, float], bool]:
-        policy: Any = self.policy
-        if not policy.is_linear:
-            codes, next_codes = policy.encode(rows), policy.encode(next_rows)
-            return functools.partial(NetworkValues(policy).replay, codes, next_codes, batch_size)
-        inputs = [rows, next_rows] if policy.make_inputs is None else map(policy.make_inputs, (rows, next_rows))
-        n_kept = batch_size if batch_size * len(policy.code) <= _MOST_KEPT_CODE_NUMBERS else 1
-        scratch = np.zeros((n_kept, 2, len(policy.code)), policy.code.dtype), np.zeros((batch_size, 2))
-        parts: Any = policy.new_values(), self._run.new_correction(method), *inputs, *scratch
-        return functools.partial(specialise(replay, *parts, targets, targets.lasts, 0.0, 0.0), *parts)
+        with updating(values, batch_size):
+            for epoch in range(n_epochs):
+                order = rng.permutation(n) if batch_size < n else np.arange(n)
+                targets = make_targets() if epoch else targets
+                for first in range(0, n, per_call):
+                    step_size = checked_step_size(self.lr_schedule, 1 - (epoch + first / n) / n_epochs)
+                    if not update(targets, order[first : first + per_call], step_size):
+                        raise divergence(f"epoch {epoch + 1}", step_size)

@@ -1,44 +1,70 @@
-"""Running a policy only to write its steps down."""
+"""A run that writes its steps down, for the methods that learn from many at once."""
 
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs
 
-from sb3_fa.data.steps import Steps
-from sb3_fa.rules.learner import WARMING_UP
+from sb3_fa.data.steps import Steps, rows_per_block
+from sb3_fa.features.layout import Layout
+from sb3_fa.features.ranges import Ranges
+from sb3_fa.rules.actors import Actor
+from sb3_fa.rules.learner import WARMING_UP, Learner
 from sb3_fa.rules.recording import NoValues, RecordingRule
+from sb3_fa.rules.targets import NextValue, checked_target
+from sb3_fa.rules.window import Window
 from sb3_fa.step import RUNNING, TERMINATED, Step
 from sb3_fa.training.checkpoint import prefixed, under
 from sb3_fa.training.interrupts import Interrupts
-from sb3_fa.training.run import Method, Run
+from sb3_fa.training.roles import Roles
+from sb3_fa.training.run import Parts, Run
+from sb3_fa.training.steppers import LastStep, Progress
+
+
+def recording_learner(
+    tapes: RecordingRule, roles: Roles, actor: Actor, step: Step, layout: Layout, controls: np.ndarray, ranges: Ranges
+) -> Learner:
+    window = Window.empty(roles.env.num_envs, 1, np.zeros(layout.size))
+    shared = controls, roles.rng, step.observations, roles.allowed, layout.limits, ranges.recorder
+    target, q = checked_target(NextValue()), np.zeros(roles.n_actions)
+    return Learner(NoValues(roles.n_actions), actor, target, tapes, window, *shared, q)  # type: ignore[arg-type]
+
+
+def taped_steps(tapes: RecordingRule) -> list[Steps]:
+    """Views of each env's."""
+    streams = []
+    for env, length in enumerate(tapes.lengths):
+        observations, next_observations, actions, rewards, endings, ratios = (a[env, :length] for a in tapes[:-1])
+        flags = endings == TERMINATED, endings != RUNNING
+        streams.append(Steps(observations, next_observations, actions[:, None] * 1.0, rewards, *flags, ratios))
+    return streams
 
 
 class RecordingRun(Run):
-    """Hands the model's `_absorb` each env's steps whenever the tapes are full, and when the episodes are abandoned.
+    """Hands `absorb` each env's steps whenever the tapes are full, and when the episodes are abandoned.
 
-    `_absorb` returns how many of the steps it has used. The others come again, ahead of the next ones.
+    :param absorb: returns how many of the steps it has used. The others come again, ahead of the next ones.
+    :param on_news: is called when the steps or the features change.
     """
 
-    def __init__(self, model: Any) -> None:
-        super().__init__(model)
+    def __init__(self, layout: Layout, absorb: Callable[[list[Steps]], list[int]], on_news: Callable[[], None]) -> None:
+        super().__init__()
+        self._layout, self._absorb, self._on_news = layout, absorb, on_news
         self._tapes = RecordingRule.empty(0, 0, 0)
         self._waiting: list[Steps] = []
 
-    def prepare(self, method: Method, observations: Any, resumes: bool) -> None:
-        model = self._model
-        if not resumes:
+    def prepare(self, parts: Parts, observations: VecEnvObs | None) -> bool:
+        n_envs = parts.setup.n_envs
+        if observations is None or self._shape[:1] != [n_envs]:
             self.hand_over(is_last=True)
-            capacity = max(model._block_size // model.n_envs, 1)
-            self._tapes = RecordingRule.empty(model.n_envs, capacity, model.policy.layout.size)
+            self._tapes = RecordingRule.empty(n_envs, max(rows_per_block(self._layout) // n_envs, 1), self._layout.size)
         elif self._room == 0:  # the last hand-over failed
             self.hand_over(is_last=False)
-        super().prepare(method, observations, resumes)
+        return super().prepare(parts, observations)
 
-    def _new_values(self, step: Step) -> tuple[Any, np.ndarray, np.ndarray]:
-        return NoValues(self._model.policy.n_actions), np.zeros(step.observations.shape[2]), step.observations
-
-    def _new_rule(self, method: Method, values: Any) -> RecordingRule:
-        return self._tapes
+    def _new_learner(self, parts: Parts, step: Step) -> Learner:
+        actor, ranges = parts.setup.actor, parts.policy.ranges
+        return recording_learner(self._tapes, parts.roles, actor, step, self._layout, self._controls, ranges)
 
     @property
     def _room(self) -> int:
@@ -47,9 +73,9 @@ class RecordingRun(Run):
     def steps_allowed(self) -> int:
         return min(super().steps_allowed(), self._room)
 
-    def advance(self, n_steps: int, n_episodes: int, interrupts: Interrupts) -> dict[str, Any]:
-        self._model._is_solved = False
-        last_step = super().advance(n_steps, n_episodes, interrupts)
+    def advance(self, progress: Progress, n_steps: int, n_episodes: int, interrupts: Interrupts) -> LastStep:
+        self._on_news()
+        last_step = super().advance(progress, n_steps, n_episodes, interrupts)
         if self._room == 0:
             self.hand_over(is_last=False)
         return last_step
@@ -59,24 +85,20 @@ class RecordingRun(Run):
         super().set_rates(step_size, epsilon)
         self._controls[WARMING_UP] = False
 
-    def follow_ranges(self, observations: Any = None) -> None:
+    def follow_ranges(self, observations: VecEnvObs | None = None, timestep: int = 0) -> None:
         """The tapes hold observations, which hold for any features."""
-        self._model._is_solved = False
+        self._on_news()
 
     def pending(self, is_last: bool = True) -> list[Steps]:
         """Each env's steps that the model has not used yet. If `is_last`, their episodes count as cut off."""
-        tapes, streams = self._tapes, []
-        for env, length in enumerate(tapes.lengths):
-            observations, next_observations, actions, rewards, endings, ratios = (a[env, :length] for a in tapes[:-1])
-            flags = endings == TERMINATED, endings != RUNNING
-            taped = Steps(observations, next_observations, actions[:, None] * 1.0, rewards, *flags, ratios)
-            streams.append(Steps.joined([*self._waiting[env : env + 1], taped]))
-            streams[-1].ends[-1:] |= is_last
+        streams = [Steps.joined([*self._waiting[i : i + 1], steps]) for i, steps in enumerate(taped_steps(self._tapes))]
+        for steps in streams:
+            steps.ends[-1:] |= is_last
         return streams
 
     def hand_over(self, is_last: bool) -> None:
         streams = self.pending(is_last)
-        n_used = self._model._absorb(streams)
+        n_used = self._absorb(streams)
         self._waiting = [] if is_last else [steps.rows(n) for steps, n in zip(streams, n_used, strict=True)]
         self._tapes.lengths[:] = 0
 
@@ -99,7 +121,7 @@ class RecordingRun(Run):
             raise ValueError("The saved steps are damaged.")
         if n_envs != (self._shape or [0])[0]:
             raise ValueError("The saved steps do not fit the saved envs.")
-        self._tapes = RecordingRule.empty(n_envs, capacity, self._model.policy.layout.size)
+        self._tapes = RecordingRule.empty(n_envs, capacity, self._layout.size)
         for name, array in self._tapes._asdict().items():
             if n_envs:
                 (array if array.ndim == 1 else array[:, :longest])[...] = saved[name]

@@ -1,9 +1,8 @@
 """Turning fixed policies into a learner's actors, and noting what they still need from Python."""
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
+from gymnasium import spaces
+from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_fa.policies.target import FixedPolicy
 from sb3_fa.rng import derived_generator
@@ -12,14 +11,21 @@ from sb3_fa.step import FINAL, NOW, RUNNING
 
 
 class Roles:
-    def __init__(self, model: Any) -> None:
-        self._model = model
+    """:param is_compiled: whether the learner is. Beside a network, features would run in the interpreter."""
+
+    def __init__(self, env: VecEnv, rng: np.ndarray, is_compiled: bool = True) -> None:
+        self.env, self.rng, self._is_compiled = env, rng, is_compiled
+        #: Actions that are not `Discrete` count as one.
+        self.n_actions = int(env.action_space.n) if isinstance(env.action_space, spaces.Discrete) else 1
+        self.allowed = np.ones((2, env.num_envs, self.n_actions), dtype=bool)
+        self.is_masked = env.has_attr("action_masks")
         #: The policies that cannot be compiled, each with the array for its probabilities.
         self.supplied: list[tuple[FixedPolicy, np.ndarray]] = []
-        #: Chooses the actions for flat observations, if they are not `Discrete`.
-        self.chooser: Callable[[np.ndarray], np.ndarray] | None = None
+        #: The policy that chooses the actions, if they are not `Discrete`; and a list to note them in, if any.
+        self.chooser: FixedPolicy | None = None
+        self.chosen: list[np.ndarray] | None = None
         #: The steps since each episode began, by NOW and FINAL, if `counts_steps`. In a resumed one, at least those.
-        self.ages, self.counts_steps = np.zeros((2, model.n_envs), dtype=np.int64), False
+        self.ages, self.counts_steps = np.zeros((2, env.num_envs), dtype=np.int64), False
 
     @property
     def needs_python(self) -> bool:
@@ -30,24 +36,24 @@ class Roles:
             self.ages[FINAL] = self.ages[NOW] + 1
             self.ages[NOW] = np.where(endings == RUNNING, self.ages[FINAL], 0)
 
-    def follow(self, policy: FixedPolicy, exploration: float = 0.0) -> Any:
+    def choose(self, policy: FixedPolicy, rows: np.ndarray) -> np.ndarray:
+        masks = self.env.env_method("action_masks") if self.is_masked else None
+        actions = policy.actions(rows, derived_generator(self.rng), masks, self.ages[NOW])
+        if self.chosen is not None:
+            self.chosen.append(actions.copy())
+        return actions
+
+    def follow(self, policy: FixedPolicy, exploration: float = 0.0) -> FixedActor | GreedyActor:
         """An actor that acts by `policy`, but for a share of uniformly random actions."""
-        model, is_masked = self._model, self._model.env.has_attr("action_masks")
         self.counts_steps |= policy.reads_ages
         if not policy.is_discrete:
-
-            def choose(rows: np.ndarray) -> np.ndarray:
-                masks = model.env.env_method("action_masks") if is_masked else None
-                return policy.actions(rows, derived_generator(model._rng), masks, self.ages[NOW])
-
-            self.chooser = choose
+            self.chooser = policy
             return GreedyActor()
         odds = policy.compiled_odds()
         # A compiled table knows no masks, but for its share of uniform choices.
-        if is_masked and isinstance(odds, TableOdds) and policy.exploration < 1:
+        if self.is_masked and isinstance(odds, TableOdds) and policy.exploration < 1:
             odds = None
-        # Beside a network, features would run in the interpreter.
-        if odds is None or (isinstance(odds, LinearOdds) and not model.policy.is_linear):
-            odds = SuppliedOdds(np.zeros((2, model.n_envs, model.policy.n_actions)))
+        if odds is None or (isinstance(odds, LinearOdds) and not self._is_compiled):
+            odds = SuppliedOdds(np.zeros(self.allowed.shape))
             self.supplied.append((policy, odds.supplied))
-        return FixedActor(odds, max(policy.exploration, exploration), np.zeros(model.policy.n_actions))
+        return FixedActor(odds, max(policy.exploration, exploration), np.zeros(self.n_actions))

@@ -1,26 +1,35 @@
-"""Gathering a data set by running a policy."""
+"""Running a policy only to write its steps down."""
 
 import math
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
+from stable_baselines3.common.type_aliases import GymEnv
+from stable_baselines3.common.vec_env import unwrap_vec_normalize
 
 from sb3_fa.data import Transitions
-from sb3_fa.data.steps import Steps
+from sb3_fa.data.steps import Steps, rows_per_block
 from sb3_fa.data.transitions import map_parts
-from sb3_fa.errors import check_count, check_memory
-from sb3_fa.rules.learner import SAMPLED
+from sb3_fa.errors import check_count, check_flag, check_memory
+from sb3_fa.features.layout import Layout
+from sb3_fa.policies.base import NO_RANGES
+from sb3_fa.policies.target import FixedPolicy, fixed_policy
+from sb3_fa.rng import rng_state
+from sb3_fa.rules.learner import new_controls
+from sb3_fa.rules.recording import RecordingRule
+from sb3_fa.step import Step
 from sb3_fa.training.games import game_as_before
-from sb3_fa.training.offline import PredictionAlgorithm
-from sb3_fa.training.recording import RecordingRun
+from sb3_fa.training.interrupts import Interrupts
+from sb3_fa.training.pacing import NEVER
+from sb3_fa.training.recording import recording_learner, taped_steps
 from sb3_fa.training.roles import Roles
-from sb3_fa.training.run import Method
-
-# A model must have features. These are the cheapest, and need no warm-up.
-_ONE_TILE = {"n_tilings": 1, "n_tiles": 1, "low": 0, "high": 1}
+from sb3_fa.training.steppers import Progress, make_stepper
+from sb3_fa.training.wrapping import normalized_keys, vec_env_for
 
 
-def collect(policy: Any, env: Any, n_steps: int, seed: int | None = None, *, deterministic: bool = True) -> Transitions:
+def collect(
+    policy: object, env: GymEnv | str, n_steps: int, seed: int | None = None, *, deterministic: bool = True
+) -> Transitions:
     """Reset the env and run a policy on it. With several envs, each one's steps come in turn.
 
     :param policy: any form that `target_policy` takes. None acts uniformly at random.
@@ -29,56 +38,51 @@ def collect(policy: Any, env: Any, n_steps: int, seed: int | None = None, *, det
     :param seed: seeds the env and the policy's draws.
     :param deterministic: whether a model acts greedily.
     """
-    n_steps = check_count("n_steps", n_steps)
-    env = game_as_before(env, getattr(getattr(policy, "policy", policy), "observation_space", None))
-    settings = {"target_policy": policy, "target_deterministic": deterministic, "policy_kwargs": _ONE_TILE}
-    collector = _Collector("TilePolicy", env, seed=seed, **settings)
-    row_bytes = sum(part.space.dtype.itemsize * math.prod(part.space.shape) for part in collector.policy.layout.parts)
+    n_steps, deterministic = check_count("n_steps", n_steps), check_flag("deterministic", deterministic)
+    env = vec_env_for(game_as_before(env, getattr(getattr(policy, "policy", policy), "observation_space", None)))
+    layout, n_envs, normalizer = Layout(env.observation_space), env.num_envs, unwrap_vec_normalize(env)
+    row_bytes = sum(part.space.dtype.itemsize * math.prod(part.space.shape) for part in layout.parts)
     check_memory(f"Collecting {n_steps:,} steps", n_steps * 2 * (2 * row_bytes + 18), "Lower `n_steps`.")
-    return collector.learn(n_steps, log_interval=None).transitions(n_steps)
+    shown_by = normalizer if normalized_keys(normalizer) else None
+    followed = fixed_policy("policy", policy, deterministic, layout, env.action_space, shown_by)
+    if seed is not None:
+        env.seed((seed := check_count("seed", seed, low=0)) * n_envs)
+    roles = Roles(env, rng_state(np.random.SeedSequence(seed).spawn(1)[0]))
+
+    # The last vector step may go beyond the count.
+    lengths = (n_steps + np.arange(n_envs)[::-1]) // n_envs
+    blocks: list[list[tuple]] = [[] for _ in lengths]
+    for first, streams in rollout(followed, roles, int(lengths[0])):
+        for tape, steps, length in zip(blocks, streams, lengths, strict=True):
+            before, after, actions, rewards, terminated, ends, _ = steps.rows(0, length - first)
+            if followed.is_discrete:
+                actions = Layout(env.action_space).unflatten(actions + followed.action_space.start)
+            seen = layout.unflatten(before), actions, rewards, layout.unflatten(after)
+            tape.append((*seen, terminated, ends & ~terminated))
+    columns = zip(*(block for tape in blocks for block in tape), strict=True)
+    fields = [map_parts(lambda *arrays: np.concatenate(arrays), *column) for column in columns]
+    cuts = np.cumsum(lengths)[:-1] - 1
+    cuts = cuts[cuts < n_steps - 1]
+    fields[5][cuts] = ~fields[4][cuts]
+    return Transitions(*fields, observation_space=env.observation_space, action_space=env.action_space)
 
 
-class _Collector(PredictionAlgorithm):
-    def _new_run(self) -> RecordingRun:
-        self._tapes: list[list[tuple[Any, ...]]] = [[] for _ in range(self.n_envs)]
-        self._chosen: list[np.ndarray] = []
-        return RecordingRun(self)
-
-    def _refuse_unused(self, **arguments: Any) -> None:
-        """`collect` gives every option, whatever the form of the policy."""
-
-    def _method(self) -> Method:
-        return Method(SAMPLED, self.gamma)
-
-    def _new_actor(self, roles: Roles) -> Any:
-        actor, choose = super()._new_actor(roles), roles.chooser
-        if choose is not None:
-
-            def choose_and_note(rows: np.ndarray) -> np.ndarray:
-                self._chosen.append(choose(rows))
-                return self._chosen[-1].copy()
-
-            roles.chooser = choose_and_note
-        return actor
-
-    def _absorb(self, streams: list[Steps]) -> list[int]:
-        unflatten = self.policy.layout.unflatten
-        for tape, steps in zip(self._tapes, streams, strict=False):
-            actions = self.policy.env_actions(steps.actions[:, 0])
-            seen = unflatten(steps.observations), actions, steps.rewards, unflatten(steps.next_observations)
-            tape.append((*seen, steps.terminated, steps.ends & ~steps.terminated))
-        return [steps.size for steps in streams]
-
-    def transitions(self, n_steps: int) -> Transitions:
-        self._run.hand_over(is_last=False)  # type: ignore[attr-defined]
-        # The last vector step may have gone beyond the count.
-        lengths = (n_steps + np.arange(self.n_envs)[::-1]) // self.n_envs
-        is_wanted = (np.arange(self.num_timesteps // self.n_envs) < lengths[:, None]).ravel()
-        blocks = zip(*(block for tape in self._tapes for block in tape), strict=True)
-        fields = [map_parts(lambda *arrays: np.concatenate(arrays)[is_wanted], *field) for field in blocks]
-        if self._chosen:
-            fields[1] = np.concatenate(np.stack(self._chosen, axis=1))[is_wanted]
-        cuts = np.cumsum(lengths)[:-1] - 1
-        cuts = cuts[cuts < n_steps - 1]
-        fields[5][cuts] = ~fields[4][cuts]
-        return Transitions(*fields, observation_space=self.observation_space, action_space=self.action_space)
+def rollout(policy: FixedPolicy, roles: Roles, n_steps: int) -> Iterator[tuple[int, list[Steps]]]:
+    """Reset the env, and take `n_steps` vector steps. Yields where each block starts, and each env's steps in it."""
+    env, layout, progress = roles.env, policy.layout, Progress()
+    capacity = min(max(rows_per_block(layout) // env.num_envs, 1), n_steps)
+    tapes, step = RecordingRule.empty(env.num_envs, capacity, layout.size), Step.zeros(env.num_envs, layout.size)
+    learner = recording_learner(tapes, roles, roles.follow(policy), step, layout, new_controls(), NO_RANGES)
+    observations, roles.chosen = env.reset(), []
+    stepper = make_stepper(roles, layout, learner, step)
+    stepper.start(observations, 0)
+    for first in range(0, n_steps, capacity):
+        while n_left := min(capacity, n_steps - first) - int(tapes.lengths[0]):
+            stepper.run(progress, n_left, NEVER, Interrupts())
+            progress.infos.clear()
+        streams = taped_steps(tapes)
+        if roles.chosen:
+            chosen = np.stack(roles.chosen, axis=1)
+            streams = [steps._replace(actions=actions) for steps, actions in zip(streams, chosen, strict=True)]
+        yield first, [Steps(*map(np.array, steps)) for steps in streams]
+        tapes.lengths[:], roles.chosen = 0, []

@@ -5,6 +5,7 @@ from typing import Any
 
 import gymnasium as gym
 from stable_baselines3.common.base_class import BaseAlgorithm, maybe_make_env
+from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 from stable_baselines3.common.vec_env.util import dict_to_obs
 
@@ -49,9 +50,10 @@ def normalized_keys(normalizer: Any) -> list[Any]:
     return list(normalizer.norm_obs_keys or [None]) if normalizer is not None and normalizer.norm_obs else []
 
 
-def env_from_id(env_id: str, verbose: int) -> Any:
-    """Compiled, where that is possible."""
-    return compiled_if_possible(_make_env(env_id, verbose))
+def vec_env_for(env: GymEnv | str, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
+    """`as_vec_env`, with an id compiled where that is possible."""
+    made = compiled_if_possible(_make_env(env, verbose)) if isinstance(env, str) else env
+    return as_vec_env(made, verbose, monitor_wrapper)
 
 
 def _make_env(env_id: str, verbose: int) -> Any:

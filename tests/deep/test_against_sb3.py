@@ -26,28 +26,28 @@ class OwnExtractor(FlattenExtractor):
 
 
 SETUPS = {
-    "compiled": ("MlpPolicy", Noise, {}, "MlpBackend"),
-    "compiled, clipped": ("MlpPolicy", Noise, {"max_grad_norm": 0.05}, "MlpBackend"),
-    "compiled, n-step": ("MlpPolicy", Noise, {"n_steps": 3, "policy_kwargs": {"net_arch": [9, 8, 7]}}, "MlpBackend"),
-    "compiled, one-hot": ("MlpPolicy", lambda: Noise(spaces.Discrete(5)), {}, "MlpBackend"),
+    "compiled": ("MlpPolicy", Noise, {}, "MlpValues"),
+    "compiled, clipped": ("MlpPolicy", Noise, {"max_grad_norm": 0.05}, "MlpValues"),
+    "compiled, n-step": ("MlpPolicy", Noise, {"n_steps": 3, "policy_kwargs": {"net_arch": [9, 8, 7]}}, "MlpValues"),
+    "compiled, one-hot": ("MlpPolicy", lambda: Noise(spaces.Discrete(5)), {}, "MlpValues"),
     "tanh": (
         "MlpPolicy",
         Noise,
         {"policy_kwargs": {"activation_fn": th.nn.Tanh}, "max_grad_norm": 0.05},
-        "TorchBackend",
+        "TorchValues",
     ),
-    "decay": ("MlpPolicy", Noise, {"policy_kwargs": {"optimizer_kwargs": {"weight_decay": 0.1}}}, "TorchBackend"),
-    "rmsprop": ("MlpPolicy", Noise, {"policy_kwargs": {"optimizer_class": th.optim.RMSprop}}, "TorchBackend"),
-    "extractor": ("MlpPolicy", Noise, {"policy_kwargs": {"features_extractor_class": OwnExtractor}}, "TorchBackend"),
-    "dict": ("MultiInputPolicy", lambda: Noise(PAIR), {}, "TorchBackend"),
-    "sprites": ("CnnPolicy", Sprites, {"policy_kwargs": SMALL_CNN}, "TorchBackend"),
+    "decay": ("MlpPolicy", Noise, {"policy_kwargs": {"optimizer_kwargs": {"weight_decay": 0.1}}}, "TorchValues"),
+    "rmsprop": ("MlpPolicy", Noise, {"policy_kwargs": {"optimizer_class": th.optim.RMSprop}}, "TorchValues"),
+    "extractor": ("MlpPolicy", Noise, {"policy_kwargs": {"features_extractor_class": OwnExtractor}}, "TorchValues"),
+    "dict": ("MultiInputPolicy", lambda: Noise(PAIR), {}, "TorchValues"),
+    "sprites": ("CnnPolicy", Sprites, {"policy_kwargs": SMALL_CNN}, "TorchValues"),
     "noise": (
         "CnnPolicy",
         lambda: Noise(spaces.Box(0, 255, (38, 42, 3), np.uint8)),
         {"policy_kwargs": SMALL_CNN},
-        "TorchBackend",
+        "TorchValues",
     ),
-    "2013": ("CnnPolicy", Sprites, {"policy_kwargs": {"features_extractor_class": Cnn2013}}, "TorchBackend"),
+    "2013": ("CnnPolicy", Sprites, {"policy_kwargs": {"features_extractor_class": Cnn2013}}, "TorchValues"),
 }
 
 
@@ -77,7 +77,7 @@ def test_100_updates_match_stock_dqn(setup, tmp_path):
     for model in (stock, ours):
         np.random.seed(1)
         model.train(100, 16)
-    assert (type(ours._backend).__name__, type(ours.replay_buffer).__module__) == (backend, "sb3_fa.replay.buffer")
+    assert (type(ours._pair.values).__name__, type(ours.replay_buffer).__module__) == (backend, "sb3_fa.replay.buffer")
     # Adam moves a weight by the sign of a tiny gradient, so the distance is judged over all weights.
     theirs = stock.q_net.parameters_to_vector()
     assert np.linalg.norm(ours.q_net.parameters_to_vector() - theirs) < 2e-3 * np.linalg.norm(theirs - first)

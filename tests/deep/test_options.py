@@ -73,7 +73,7 @@ def test_the_options_combine_as_a_naive_update_does(flags, activation):
         "MlpPolicy", env, 0.01, gamma=0.9, **QUICK, **options, **constant_epsilon(0.3)
     )
     model.learn(56)
-    assert type(model._backend).__name__ == ("MlpBackend" if activation is th.nn.ReLU else "TorchBackend")
+    assert type(model._pair.values).__name__ == ("MlpValues" if activation is th.nn.ReLU else "TorchValues")
     rng, network = copy.deepcopy(model._rng), copy.deepcopy(model.q_net)
     _, rows, weights = model._draw(64, 0.4)
     loss, errors = naive_loss(model, network, env.log, rows, weights)

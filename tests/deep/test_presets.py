@@ -36,8 +36,8 @@ def test_the_input_is_centred_on_the_warm_up(trained):
 def test_values_and_gradients_are_plain_torchs(trained, batch_size):
     images = trained.replay_buffer.batch(np.arange(batch_size) * 7, 1, 0.0).observations
     plain, slopes = copy.deepcopy(trained.q_net), th.randn(batch_size, 6, generator=th.Generator().manual_seed(0))
-    ours, theirs = trained._backend._online(images), plain(th.as_tensor(images))
-    assert type(trained._backend._online).__name__ == "ImageNetwork" and th.allclose(ours, theirs, atol=1e-5)
+    ours, theirs = trained._pair.values._call(images), plain(th.as_tensor(images))
+    assert type(trained._pair.values._call).__name__ == "ImageNetwork" and th.allclose(ours, theirs, atol=1e-5)
     gradients = th.autograd.grad(ours, [*trained.q_net.parameters()], slopes)
     for got, expected in zip(gradients, th.autograd.grad(theirs, [*plain.parameters()], slopes), strict=True):
         assert th.allclose(got, expected, atol=1e-4 * float(expected.abs().max()))

@@ -1,7 +1,6 @@
 """An option that would have no effect is an error that names it."""
 
 import inspect
-from typing import NamedTuple
 
 import pytest
 import torch as th
@@ -13,9 +12,7 @@ from stable_baselines3.dqn.dqn import DQN as StockDQN
 from sb3_fa import DQN, LSPI, LSTD, LSTDQ, DeepSarsa, MonteCarloControl, QLearning, Sarsa, TDPrediction, collect
 from sb3_fa.algorithms import ALGORITHMS
 from sb3_fa.configs import CONFIG_FOLDER
-from sb3_fa.jit import jit_methods
 from sb3_fa.replay import ArrayReplayBuffer, FrameReplayBuffer
-from sb3_fa.training.run import Run
 from tests.every_algorithm.models import ALL, LEAST_SQUARES, each, new
 from tests.helpers import Noise
 
@@ -118,40 +115,6 @@ def test_the_shipped_configs_have_none(name):
 def test_the_constructor_keeps_its_signature_and_the_model_no_record_of_its_keywords(algorithm):
     assert ["self", *inspect.signature(algorithm).parameters] == list(inspect.signature(algorithm.__init__).parameters)
     assert "_given" not in vars(new(algorithm, "TilePolicy", Noise()))
-
-
-@jit_methods
-class OwnRule(NamedTuple):
-    gamma: float
-    n_steps: int = 1
-
-
-def with_rule(make):
-    class OwnRun(Run):
-        def _new_rule(self, method, values):
-            return make(method, self._model)
-
-    class OwnSarsa(Sarsa):
-        def _new_run(self):
-            return OwnRun(self)
-
-    return OwnSarsa
-
-
-@pytest.mark.parametrize("policy", ["TilePolicy", "MlpPolicy"])
-@pytest.mark.parametrize(("name", "value"), [("n_steps", 4), ("trace_decay", 0.5), ("average_reward_rate", 0.1)])
-def test_an_option_that_a_users_rule_does_not_use_is_named(policy, name, value):
-    with pytest.raises(ValueError, match=f"`{name}` has no effect on OwnRule"):
-        with_rule(lambda method, _: OwnRule(0.5))(policy, Noise(), **{name: value})
-    if name != "average_reward_rate":
-        with pytest.raises(ValueError, match=f"`{name}` has no effect on OwnRule"):
-            with_rule(lambda method, _: OwnRule(method.gamma))(policy, Noise(), gamma=0.9, **{name: value})
-
-
-def test_a_users_rule_may_take_an_option_from_the_method_or_the_model():
-    for make in (lambda method, _: OwnRule(method.gamma, method.n_steps), lambda _, m: OwnRule(m.gamma, m.n_steps)):
-        model = with_rule(make)("TilePolicy", Noise(), n_steps=4, gamma=0.9)
-        assert (model.n_steps, model.gamma) == (4, 0.9)
 
 
 def test_our_buffer_in_a_stock_algorithm_does_not_assume_its_discount():

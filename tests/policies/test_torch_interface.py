@@ -59,7 +59,7 @@ def test_q_net_gives_the_values(case):
     model, (arrays, tensors) = new(*case), batch_of(case[2], 7)
     q = model.q_net(tensors)
     np.testing.assert_allclose(q.detach(), model.policy.q_values(arrays), rtol=1e-4, atol=1e-5)
-    assert q.requires_grad != model.policy.is_linear
+    assert q.requires_grad == hasattr(model.policy, "optimizer")
     if isinstance(model, DQN):
         assert not th.allclose(model.q_net_target(tensors), q)
         model.q_net_target.load_state_dict(model.q_net.state_dict())

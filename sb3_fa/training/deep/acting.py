@@ -10,9 +10,11 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.type_aliases import GymEnv, RolloutReturn, TrainFreq, TrainFrequencyUnit
 from stable_baselines3.common.utils import should_collect_more_steps
 from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs
 
 from sb3_fa.data.transitions import map_parts, parts_of, space_parts
 from sb3_fa.features.layout import Layout
+from sb3_fa.policies.linear import FeaturePolicy
 from sb3_fa.replay import ArrayReplayBuffer
 from sb3_fa.replay.originals import original_observations, original_rewards, with_finals
 from sb3_fa.rules.actors import act_on_rows
@@ -22,6 +24,7 @@ from sb3_fa.training.games import built_if_atari, game_as_before
 from sb3_fa.training.interrupts import Interrupts
 from sb3_fa.training.masks import MaskReader
 from sb3_fa.training.schedules import falling
+from sb3_fa.training.setup import Store
 from sb3_fa.training.wrapping import as_vec_env, normalized_keys
 
 
@@ -31,6 +34,7 @@ class Acting(Networks):
     exploration_steps: int | None
     _rng: np.random.Generator
     _interrupts: Interrupts
+    _store: Store
     _masks: MaskReader | None = None
     _has_own_predict = False
     #: False for a trained model, which follows its own policy while its buffer fills again.
@@ -45,7 +49,7 @@ class Acting(Networks):
         super().set_env(game_as_before(env, self.observation_space, self.n_envs), force_reset)
 
     def _start_acting(self, env: VecEnv) -> None:
-        self._cached_backend = self._masks = None
+        self._cached_pair = self._masks = None
         self._allowed = np.ones((2, env.num_envs, self.action_space.n), dtype=bool)
         self._has_own_predict = type(self).predict is not Networks.predict or not self._acts_on_values
         parts = parts_of(space_parts(self.observation_space)).items()
@@ -60,21 +64,24 @@ class Acting(Networks):
         self._match_normalization()
 
     def _match_normalization(self) -> None:
-        if self._is_linear and self._n_calls == self._n_updates == 0:
+        if self._features is not None and self._n_calls == self._n_updates == 0:
             self.policy.forget_bounds(normalized_keys(self._vec_normalize_env))
 
     @property
     def _is_warming_up(self) -> bool:
         """Whether linear features are still waiting for their ranges."""
-        return self._is_linear and not self.policy.ranges.is_warm
+        return self._features is not None and not self._features.ranges.is_warm
 
-    def _follow_ranges(self, observations: Any) -> None:
-        policy = self.policy
+    def _follow_ranges(self, policy: FeaturePolicy, observations: VecEnvObs) -> None:
         if (timesteps_left := policy.timesteps_until_review(self.n_envs)) is not None:
             policy.ranges.see(policy.layout.rows_of(observations))
             policy.ranges.n_seen += self.n_envs
             if timesteps_left <= self.n_envs and policy.review_ranges():
-                self.q_net_target.load_state_dict(policy.state_dict())
+                self._move_with_ranges()
+
+    def _move_with_ranges(self) -> None:
+        self.q_net_target.load_state_dict(self.policy.state_dict())
+        self._store.forget_features()
 
     def _sample_action(self, learning_starts: int, action_noise: Any = None, n_envs: int = 1) -> tuple[Any, Any]:
         is_random = (self._starts_at_random and self.num_timesteps < learning_starts) or self._is_warming_up
@@ -90,9 +97,9 @@ class Acting(Networks):
             epsilon = 0.0
         draws = self._rng.random(self._allowed.shape[1])
         explores = max(draws.tolist()) < epsilon
-        # Each `train` checks that the back end is current, which takes too long for each step.
-        backend = self._cached_backend or self._backend
-        q = self._allowed[NOW] if explores else backend.values(self._last_obs)
+        # Each `train` checks that the pair is current, which takes too long for each step.
+        pair = self._cached_pair or self._pair
+        q = self._allowed[NOW] if explores else pair.evaluate(self._last_obs)
         actions = np.empty(len(draws), dtype=np.int64)
         act_on_rows(
             q.astype(np.float64).reshape(self._allowed.shape[1:]), self._allowed[NOW], float(epsilon), draws, actions
@@ -173,8 +180,8 @@ class Acting(Networks):
         self._store_transition(buffer, actions, new_obs, rewards, dones, infos)
         if self._masks is not None:
             buffer.add_next_masks(np.where(dones[:, None], self._allowed[FINAL], self._allowed[NOW]))
-        if self._is_linear:
-            self._follow_ranges(new_obs)
+        if self._features is not None:
+            self._follow_ranges(self._features, new_obs)
         self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps)
         self._on_step()
         for _ in range(sum(dones.tolist())):

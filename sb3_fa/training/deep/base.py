@@ -2,6 +2,7 @@
 
 import json
 import math
+from abc import abstractmethod
 from collections.abc import Iterable
 from typing import Any, Self
 
@@ -13,6 +14,7 @@ from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedul
 from stable_baselines3.common.utils import FloatSchedule
 from stable_baselines3.dqn.dqn import DQN as StockDQN
 
+from sb3_fa.backends import updating
 from sb3_fa.data.transitions import parts_of, space_parts
 from sb3_fa.errors import (
     DivergenceError,
@@ -26,21 +28,26 @@ from sb3_fa.errors import (
 from sb3_fa.files import atomic_write
 from sb3_fa.pickles import Missing, require
 from sb3_fa.policies import ValuePolicy
+from sb3_fa.policies.base import count_weights
 from sb3_fa.policies.deep import CentredCnn
 from sb3_fa.policies.devices import is_auto
 from sb3_fa.policies.normalizing import observation_normalizer
 from sb3_fa.replay import ArrayReplayBuffer
-from sb3_fa.rules.batch import loss_and_slopes, targets
+from sb3_fa.rules.actors import GreedyActor
+from sb3_fa.rules.batch import LOSSES
+from sb3_fa.rules.targets import Target, checked_target, has_own
 from sb3_fa.training.checkpoint import append_state, open_checkpoint
 from sb3_fa.training.deep.filling import Filling
 from sb3_fa.training.deep.memory import STOCK_BUFFERS, Memory
 from sb3_fa.training.deep.networks import as_completed
+from sb3_fa.training.deep.pair import Pair
 from sb3_fa.training.deep.presets import preset_arguments
 from sb3_fa.training.games import built_if_atari, game_as_saved
 from sb3_fa.training.interrupts import Interrupts
 from sb3_fa.training.options import check_keywords
 from sb3_fa.training.placement import Placement
 from sb3_fa.training.schedules import checked_step_size, constant_of
+from sb3_fa.training.setup import Setup, Store
 from sb3_fa.training.wrapping import check_env_fits
 
 _SB3_RATE = 1e-4
@@ -105,17 +112,14 @@ class ReplayAlgorithm(Memory, Filling, Placement):
         self.double, self.dueling, self.prioritized, self.loss = double, dueling, prioritized, loss
         self.exploration_steps = exploration_steps
         self.priority_exponent, self.importance_exponent = priority_exponent, importance_exponent
-        self._rng, self._predicting_rng, self._interrupts = (
-            np.random.default_rng(),
-            np.random.default_rng(),
-            Interrupts(),
-        )
+        self._rng, self._predicting_rng = np.random.default_rng().spawn(2)
+        self._interrupts, self._store = Interrupts(), Store()
         self._is_ready_to_update, self._chooses_device = False, is_auto(device)
         stock = {name: given[name] for name in argument_names(StockDQN)}
         super().__init__(**{**stock, "env": built_if_atari(env), "_init_setup_model": False})
         if _init_setup_model:
             self._setup_model()
-            if learning_rate is _SB3_RATE and self._is_linear:
+            if learning_rate is _SB3_RATE and self._features is not None:
                 self.learning_rate = _LINEAR_RATE_FACTOR * self.policy.default_learning_rate
                 self._setup_lr_schedule()
             self._refuse_unused_by_parts()
@@ -138,6 +142,8 @@ class ReplayAlgorithm(Memory, Filling, Placement):
         return (argument_names(cls) | argument_names(ReplayAlgorithm)) - {"_init_setup_model"}
 
     def _check_arguments(self) -> None:
+        if hasattr(self, "new_optimizer"):
+            raise ValueError("`new_optimizer` does not combine with replay. Give `optimizer_class` in `policy_kwargs`.")
         least = {"buffer_size": 1, "batch_size": 1, "n_steps": 1, "gradient_steps": -1}
         least.update({} if self.exploration_steps is None else {"exploration_steps": 0})
         for name, low in least.items():
@@ -161,7 +167,7 @@ class ReplayAlgorithm(Memory, Filling, Placement):
             check_number("max_grad_norm", self.max_grad_norm, 0)
         if not isinstance(self.replay_buffer_class, type | None):
             raise ValueError(f"`replay_buffer_class` must be a class, not {self.replay_buffer_class!r}.")
-        check_names("`loss`", [self.loss], ("huber", "mse"))
+        check_names("`loss`", [self.loss], LOSSES)
         frequency: Any = self.train_freq
         if isinstance(frequency, int | float):
             self.train_freq = check_count("train_freq", frequency)
@@ -217,7 +223,7 @@ class ReplayAlgorithm(Memory, Filling, Placement):
             self._interrupts = Interrupts()
             if isinstance(self.policy, ValuePolicy):
                 self.policy.exploration_rate = self.exploration_rate
-        if self._is_linear and self.num_timesteps:
+        if self._features is not None and self.num_timesteps:
             self.policy.warn_if_warming_up(self.n_envs)
         return self
 
@@ -227,19 +233,23 @@ class ReplayAlgorithm(Memory, Filling, Placement):
             return
         if not self._is_ready_to_update:
             self._get_ready_to_update()
-        progress, backend, total = self._current_progress_remaining, self._backend, 0.0
-        if self._is_linear or type(self)._update_learning_rate is StockDQN._update_learning_rate:
-            backend.set_learning_rate(learning_rate := checked_step_size(self.lr_schedule, progress))
-            self.logger.record("train/learning_rate", learning_rate)
+        pair, progress, step_size, total = (
+            self._prepared_pair(batch_size),
+            self._current_progress_remaining,
+            math.nan,
+            0.0,
+        )
+        if self._features is not None or type(self)._update_learning_rate is StockDQN._update_learning_rate:
+            self.logger.record("train/learning_rate", step_size := checked_step_size(self.lr_schedule, progress))
         else:
             self._update_learning_rate(self.policy.optimizer)
         beta = 0.0
         if self.prioritized:
             beta = check_number("importance_exponent", FloatSchedule(self.importance_exponent)(max(progress, 0)), 0)
-        with backend.updating(batch_size):
+        with updating(pair.values, batch_size):
             for _ in range(gradient_steps):
                 self._interrupts.hold()
-                total += self._update(backend, batch_size, beta)
+                total += self._update(pair, batch_size, step_size, beta)
                 self._n_updates += 1
                 self._interrupts.release()
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
@@ -256,25 +266,31 @@ class ReplayAlgorithm(Memory, Filling, Placement):
                 network.features_extractor.measure(images)  # type: ignore[operator]
         self._is_ready_to_update = True
 
-    def _update(self, backend: Any, batch_size: int, importance_exponent: float) -> float:
-        batch, rows, weights = self._draw(batch_size, importance_exponent)
-        next_q = backend.target_values(batch.next_observations)
-        chooser_q = backend.values(batch.next_observations) if self.double else next_q
-        q = backend.estimates(batch.observations)
-        taken = np.arange(len(q)), batch.actions[:, 0]
-        errors = q[taken] - targets(batch, next_q, chooser_q, self.exploration_rate)
-        slopes = np.zeros_like(q)
-        loss, slopes[taken] = loss_and_slopes(errors, self.loss, weights)
-        # Far enough below the range of float32 that the gradient's square is finite too.
-        if not loss < 1e15:
+    @abstractmethod
+    def new_target(self, setup: Setup) -> Target:
+        """What completes each return. Override it for [a rule of your own](own-rules.md)."""
+
+    def _prepared_pair(self, batch_size: int) -> Pair:
+        pair, settings = self._pair, (batch_size, self.double, self.loss, self.max_grad_norm)
+        if pair.prepared_for != settings:
+            sizes = self.n_envs, pair.values.n_outputs, count_weights(self.q_net)
+            target = checked_target(self.new_target(Setup(self._store, *sizes, GreedyActor())))
+            if has_own(target, "emphasis"):
+                raise ValueError("A target's `emphasis` does not combine with replay, which shuffles steps.")
+            pair.prepare(target, batch_size, LOSSES[self.loss], float(self.max_grad_norm))
+            pair.prepared_for = settings
+        return pair
+
+    def _update(self, pair: Pair, batch_size: int, step_size: float, importance_exponent: float) -> float:
+        samples, rows, weights = self._draw(batch_size, importance_exponent)
+        if (loss := pair.update(samples, weights, step_size, self.exploration_rate)) == math.inf:
             raise DivergenceError(
                 f"The values diverged at timestep {self.num_timesteps}. Lower `learning_rate` or `gamma`, "
                 "raise `target_update_interval`, or scale the rewards and observations."
             )
-        backend.differentiate(slopes)
-        backend.step(self.max_grad_norm)
         if weights is not None:
-            self.replay_buffer.priorities.assign(rows, (np.abs(errors) + _LEAST_PRIORITY) ** self.priority_exponent)
+            priorities = (np.abs(pair.batch.errors) + _LEAST_PRIORITY) ** self.priority_exponent
+            self.replay_buffer.priorities.assign(rows, priorities)
         return loss
 
     @classmethod
@@ -282,9 +298,9 @@ class ReplayAlgorithm(Memory, Filling, Placement):
         return "DeepSarsa" if cls.needs_next_actions else "DQN"
 
     def _excluded_save_params(self) -> list[str]:
-        ours = ["_rng", "_predicting_rng", "_interrupts", "_masks", "_cached_backend", "_is_ready_to_update"]
-        ours += ["_has_own_predict", "_is_linear", "_allowed", "_discrete_parts", "_starts_at_random"]
-        ours += ["_saved_normalizer"]
+        ours = ["_rng", "_predicting_rng", "_interrupts", "_masks", "_cached_pair", "_is_ready_to_update"]
+        ours += ["_has_own_predict", "_features", "_allowed", "_discrete_parts", "_starts_at_random"]
+        ours += ["_saved_normalizer", "_store"]
         return [*super()._excluded_save_params(), *ours]
 
     def save(self, path: Any, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:
@@ -292,7 +308,7 @@ class ReplayAlgorithm(Memory, Filling, Placement):
         state = {"rng": json.dumps(self._rng.bit_generator.state), "exploration_rate": self.exploration_rate}
         with atomic_write(path, default_suffix=".zip") as file:
             super().save(file, exclude, include)
-            arrays = {name: np.array(value) for name, value in state.items()}
+            arrays = {name: np.array(value) for name, value in state.items()} | self._store.snapshot()
             append_state(file, [self._algorithm_name()], arrays, observation_normalizer(self))
 
     @classmethod
@@ -330,6 +346,7 @@ class ReplayAlgorithm(Memory, Filling, Placement):
             model.learning_rate = settings["learning_rate"]
             model._setup_lr_schedule()
         model._refuse_unused_on_load(kwargs)
+        model._store.restore(state)
         if state and "seed" not in kwargs:
             model._rng.bit_generator.state = json.loads(state["rng"].item())
         if isinstance(model.policy, ValuePolicy):

@@ -32,7 +32,9 @@ class Filling(Acting):
         self._n_drawn_since_review += n_samples
         # Reading the buffer then costs little beside the updates.
         is_due = (
-            self._is_linear and self.policy.ranges.follows_data and 4 * self._n_drawn_since_review >= self._n_stored
+            self._features is not None
+            and self._features.ranges.follows_data
+            and 4 * self._n_drawn_since_review >= self._n_stored
         )
         if self._is_warming_up or (is_due and self._n_stored):
             self._n_drawn_since_review = 0
@@ -52,7 +54,7 @@ class Filling(Acting):
         rows = self.policy.layout.rows_of(normalizer.normalize_obs(observations) if normalizer else observations)
         self.policy.layout.check(rows)
         if self.policy.see_data([rows], reset=True):
-            self.q_net_target.load_state_dict(self.policy.state_dict())
+            self._move_with_ranges()
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "_is_in_learn"]

@@ -17,7 +17,7 @@ from sb3_fa.features.layout import Layout
 from sb3_fa.files import atomic_write, with_default_suffix
 from sb3_fa.policies import ValuePolicy
 from sb3_fa.replay import ArrayReplayBuffer, FrameReplayBuffer
-from sb3_fa.rules.batch import Batch
+from sb3_fa.replay.buffer import Samples
 from sb3_fa.training.unused import RefusesUnused, Unused
 
 STOCK_BUFFERS = (ReplayBuffer, DictReplayBuffer, NStepReplayBuffer)
@@ -111,7 +111,9 @@ class Memory(StockDQN, RefusesUnused):
                 "Leave out `replay_buffer_class` and `optimize_memory_usage`."
             )
 
-    def _draw(self, batch_size: int, importance_exponent: float) -> tuple[Batch, Any, np.ndarray | None]:
+    def _draw(
+        self, batch_size: int, importance_exponent: float
+    ) -> tuple[Samples, np.ndarray | None, np.ndarray | None]:
         """A batch with its rows and its importance weights, where it has any."""
         buffer, normalizer = self.replay_buffer, self._vec_normalize_env
         if not self._draws_itself:
@@ -126,7 +128,7 @@ class Memory(StockDQN, RefusesUnused):
         n_steps = self.replay_buffer_kwargs.get("n_steps", self.n_steps)
         return buffer.batch(rows, n_steps, self.gamma, normalizer, self.needs_next_actions), rows, weights
 
-    def _sampled_as_in_sb3(self, batch_size: int) -> Batch:
+    def _sampled_as_in_sb3(self, batch_size: int) -> Samples:
         samples = self.replay_buffer.sample(batch_size, env=self._vec_normalize_env)
         actions, dones, rewards = (t.cpu().numpy() for t in (samples.actions, samples.dones, samples.rewards))
         discounts = self.gamma if samples.discounts is None else samples.discounts.cpu().numpy().ravel()
@@ -138,7 +140,7 @@ class Memory(StockDQN, RefusesUnused):
         # Our policies and the CPU's back ends read through NumPy, wherever the buffer has put its samples.
         if isinstance(self.policy, ValuePolicy) or self.device.type == "cpu":
             seen = tuple(map_parts(th.Tensor.cpu, field) for field in seen)
-        return Batch(seen[0], actions, seen[1], never, rewards.ravel(), discounts)
+        return Samples(seen[0], actions, seen[1], never, rewards.ravel(), discounts)
 
     def save_replay_buffer(self, path: Any) -> None:
         """Pickle the buffer as SB3 does. The old file survives a failure."""

@@ -11,7 +11,6 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.dqn.dqn import DQN as StockDQN
 from stable_baselines3.dqn.policies import DQNPolicy, QNetwork
 
-from sb3_fa.backends import Backend, make_backend
 from sb3_fa.data.transitions import map_parts, parts_of, space_parts
 from sb3_fa.errors import check_names
 from sb3_fa.policies import POLICY_ALIASES, ValuePolicy
@@ -20,9 +19,13 @@ from sb3_fa.policies.deep import Cnn2013Policy, DuelingHead, dueling_policy
 from sb3_fa.policies.linear import FeaturePolicy
 from sb3_fa.policies.network import ROWS_PER_PASS
 from sb3_fa.policies.tensors import QNet
+from sb3_fa.training.deep.pair import Pair
 from sb3_fa.training.options import check_takes_batches
 
 _IMAGES_PER_PASS = 64
+#: What may be added to the arguments of one of our networks.
+_AS_IN_SB3: dict[str, object] = {"optimizer_class": th.optim.Adam}
+_DUELING: dict[str, object] = {"dueling": True}
 
 
 class Networks(StockDQN):
@@ -37,7 +40,7 @@ class Networks(StockDQN):
     action_space: Any
     dueling: bool
     _predicting_rng: np.random.Generator
-    _cached_backend: Backend | None = None
+    _cached_pair: Pair | None = None
 
     def _get_policy_from_name(self, policy_name: str) -> Any:
         check_names("policy", [policy_name], self.policy_aliases)
@@ -50,7 +53,7 @@ class Networks(StockDQN):
         stock_names = {cls: name for name, cls in StockDQN.policy_aliases.items()}
         if self.policy_class in stock_names and not _suit_sb3(self.observation_space, self.action_space):
             self.policy_class = POLICY_ALIASES[stock_names[self.policy_class]]
-            self.policy_kwargs = {"optimizer_class": th.optim.Adam, **self.policy_kwargs}
+            self.policy_kwargs = _AS_IN_SB3 | self.policy_kwargs
         if "dueling" in self.policy_kwargs and self.policy_class in stock_names:
             raise ValueError(f"Give `dueling` to {type(self).__name__} itself, and not in `policy_kwargs`.")
         if issubclass(self.policy_class, FeaturePolicy):
@@ -58,12 +61,14 @@ class Networks(StockDQN):
             if self.dueling:
                 raise ValueError("`dueling` needs a network. On linear features it would add nothing.")
         elif self.dueling and issubclass(self.policy_class, ValuePolicy):
-            self.policy_kwargs = {**self.policy_kwargs, "dueling": True}
+            self.policy_kwargs = self.policy_kwargs | _DUELING
         elif self.dueling:
             self.policy_class = dueling_policy(self.policy_class)
 
     def _create_aliases(self) -> None:
-        self._cached_backend, self._is_linear = None, isinstance(self.policy, FeaturePolicy)
+        self._cached_pair = None
+        #: The policy, if it has ranges that follow the data.
+        self._features = self.policy if isinstance(self.policy, FeaturePolicy) else None
         if not isinstance(self.policy, ValuePolicy):
             return super()._create_aliases()
         self.q_net, self.q_net_target = QNet(self.policy), QNet(copy.deepcopy(self.policy))  # type: ignore[assignment]
@@ -71,23 +76,23 @@ class Networks(StockDQN):
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         if not isinstance(self.policy, ValuePolicy):
             return super()._get_torch_save_params()
-        return ["policy", "q_net_target", *([] if self.policy.is_linear else ["policy.optimizer"])], []
+        return ["policy", "q_net_target", *(["policy.optimizer"] if hasattr(self.policy, "optimizer") else [])], []
 
     def set_parameters(self, *args: Any, **kwargs: Any) -> None:
-        self._cached_backend = None
+        self._cached_pair = None
         super().set_parameters(*args, **kwargs)
 
     def __getstate__(self) -> dict[str, Any]:
-        # A back end's arrays would be copied apart from the tensors that they stand for.
-        return {**vars(self), "_cached_backend": None}
+        # The values' arrays would be copied apart from the tensors that they stand for.
+        return {**vars(self), "_cached_pair": None}
 
     @property
-    def _backend(self) -> Backend:
-        if self._cached_backend is None or not self._cached_backend.is_current(self.policy):
+    def _pair(self) -> Pair:
+        if self._cached_pair is None or not self._cached_pair.is_current(self.policy):
             if _inner(self.q_net) is not (self.policy if isinstance(self.policy, ValuePolicy) else self.policy.q_net):
                 self._create_aliases()
-            self._cached_backend = make_backend(self.policy, _inner(self.q_net), _inner(self.q_net_target))
-        return self._cached_backend
+            self._cached_pair = Pair(self.policy, _inner(self.q_net), _inner(self.q_net_target))
+        return self._cached_pair
 
     def _q_batch(self, observation: Any) -> tuple[np.ndarray, bool]:
         """The values of one observation or a batch, as a batch, and which it was."""
@@ -105,12 +110,12 @@ class Networks(StockDQN):
             batch = map_parts(lambda tensor: tensor.cpu().numpy(), tensors)
         if not is_finite(batch):
             raise ValueError("An observation must not be NaN or infinite.")
-        backend, parts = self._backend, list(parts_of(batch).values())
+        pair, parts = self._pair, list(parts_of(batch).values())
         size = _IMAGES_PER_PASS if any(part.ndim > 3 for part in parts) else ROWS_PER_PASS
         if len(parts[0]) <= size:
-            return backend.values(batch), is_batch
+            return pair.evaluate(batch), is_batch
         blocks = (map_parts(lambda part, i=i: part[i : i + size], batch) for i in range(0, len(parts[0]), size))
-        return np.concatenate([backend.values(block) for block in blocks]), is_batch
+        return np.concatenate([pair.evaluate(block) for block in blocks]), is_batch
 
     def q_values(self, observation: Any) -> np.ndarray:
         """The action values: (n_actions,) for one observation, or (batch, n_actions)."""
@@ -158,8 +163,7 @@ def _inner(network: Any) -> Any:
 
 def as_completed(policy_kwargs: dict[str, Any], saved: dict[str, Any]) -> dict[str, Any]:
     """With what `_choose_policy_class` added to the saved ones, to which SB3's `load` compares them."""
-    added = [("optimizer_class", th.optim.Adam), ("dueling", True)]
-    return {**{key: value for key, value in added if saved.get(key) is value}, **policy_kwargs}
+    return {key: value for key, value in (_AS_IN_SB3 | _DUELING).items() if saved.get(key) is value} | policy_kwargs
 
 
 def is_finite(batch: Any) -> bool:
