@@ -4,9 +4,8 @@ import dis
 import functools
 import hashlib
 import inspect
-from collections.abc import Callable, Iterable, Iterator
-from types import CodeType
-from typing import Any
+from collections.abc import Callable, Iterable
+from types import CellType, CodeType
 
 import numpy as np
 from numba.extending import is_jitted
@@ -16,7 +15,7 @@ _LIBRARIES = {__package__, "math", "numba", "numpy"}
 _MOST_COPIED_BYTES = 10**6
 
 
-def is_users(value: Any) -> bool:
+def is_users(value: object) -> bool:
     """Whether a module, class or function is not a library's."""
     module = value.__name__ if inspect.ismodule(value) else str(value.__module__)
     return module.partition(".")[0] not in _LIBRARIES
@@ -27,10 +26,10 @@ class Captures:
 
     def __init__(self, classes: Iterable[type]) -> None:
         #: A digest of what each function reads itself. Callees come before their callers.
-        self.digests: dict[Any, str] = {}
-        self._bindings: list[tuple[Callable[[], Any], Any]] = []
+        self.digests: dict[Callable[..., object], str] = {}
+        self._bindings: list[tuple[Callable[[], object], object]] = []
         self._contents: list[tuple[np.ndarray, bytes]] = []
-        self._entered: set[Any] = set()
+        self._entered: set[object] = set()
         for cls in classes:
             self._described(cls, ())
 
@@ -41,11 +40,11 @@ class Captures:
                 return False
         return not self._contents or all(array.tobytes() == contents for array, contents in self._contents)
 
-    def _read(self, read: Callable[[], Any], names: Iterable[str]) -> Any:
+    def _read(self, read: Callable[[], object], names: Iterable[str]) -> object:
         self._bindings.append((read, value := read()))
         return self._described(value, names)
 
-    def _described(self, value: Any, names: Iterable[str]) -> Any:
+    def _described(self, value: object, names: Iterable[str]) -> object:
         """`names` are the attributes that may be read from a module."""
         if isinstance(value, np.ndarray):
             if value.nbytes > _MOST_COPIED_BYTES or not value.flags.forc:
@@ -59,12 +58,12 @@ class Captures:
             # Modules may import each other, so no name is followed twice on one path.
             return [self._read(functools.partial(vars(value).get, n), [m for m in names if m != n]) for n in found]
         is_code = is_jitted(value) or inspect.isfunction(value) or (inspect.isclass(value) and issubclass(value, tuple))
-        if is_code and is_users(value) and value not in self._entered:
+        if is_code and callable(value) and is_users(value) and value not in self._entered:
             self._entered.add(value)
             self._enter(value)
         return repr(value), is_code and id(value)
 
-    def _enter(self, code: Any) -> None:
+    def _enter(self, code: Callable[..., object]) -> None:
         if inspect.isclass(code):
             for name, member in vars(code).items():
                 if inspect.isfunction(member) and not name.startswith("_"):
@@ -80,7 +79,7 @@ class Captures:
         self.digests[code] = hashlib.sha256(repr(described).encode()).hexdigest()
 
 
-def _contents_of(cell: Any) -> Any:
+def _contents_of(cell: CellType) -> object:
     try:
         return cell.cell_contents
     except ValueError:  # not assigned yet
@@ -90,13 +89,8 @@ def _contents_of(cell: Any) -> Any:
 @functools.cache
 def _names_in(code: CodeType) -> tuple[list[str], list[str]]:
     """The globals that it loads, and all its names, attributes too."""
-    operations = [operation for each in _with_inner(code) for operation in dis.get_instructions(each)]
-    loaded = {operation.argval for operation in operations if operation.opname == "LOAD_GLOBAL"}
-    return sorted(loaded), sorted({name for each in _with_inner(code) for name in each.co_names})
-
-
-def _with_inner(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _with_inner(constant)
+    codes = [code]
+    for each in codes:
+        codes += filter(inspect.iscode, each.co_consts)
+    loaded = {step.argval for each in codes for step in dis.get_instructions(each) if step.opname == "LOAD_GLOBAL"}
+    return sorted(loaded), sorted({name for each in codes for name in each.co_names})

@@ -31,7 +31,7 @@ def preset_file(name: str, family: str = "*") -> Path:
 class _Loader(yaml.SafeLoader):
     """Reads a bare `1e-3` as a number, and refuses what YAML 1.1 would change in silence."""
 
-    def construct_document(self, node: Any) -> Any:
+    def construct_document(self, node: yaml.Node) -> object:
         # Before anything is merged, after which a key may rightly occur twice.
         nodes = [node]
         for each in nodes:
@@ -45,7 +45,7 @@ class _Loader(yaml.SafeLoader):
                 nodes += [item for item in each.value if not isinstance(item, yaml.ScalarNode) and item not in nodes]
         return super().construct_document(node)
 
-    def construct_number(self, node: Any) -> Any:
+    def construct_number(self, node: yaml.ScalarNode) -> float:
         if re.fullmatch(r"[-+]?0[\d_]+|.*:.*", node.value):
             raise _fault(node, f"{node.value} could be text or a number. Quote it, or write a plain number")
         if node.tag == "!number":
@@ -58,7 +58,7 @@ for _tag in ("!number", "tag:yaml.org,2002:int", "tag:yaml.org,2002:float"):
     _Loader.add_constructor(_tag, _Loader.construct_number)
 
 
-def _fault(node: Any, problem: str) -> ValueError:
+def _fault(node: yaml.Node, problem: str) -> ValueError:
     return ValueError(f"{node.start_mark.name}, line {node.start_mark.line + 1}: {problem}.")
 
 
@@ -77,29 +77,22 @@ def _number(text: str) -> float:
 
 def with_numbers(arguments: dict[str, Any]) -> dict[str, Any]:
     """A copy in which an argument in quotes, such as "0.9", is a number. Text further in stays text."""
-    return {
-        key: _number(value)
-        if isinstance(value, str) and key not in _TEXT_KEYS and re.fullmatch(NUMBER, value)
-        else value
-        for key, value in arguments.items()
-    }
+    texts = {key: value for key, value in arguments.items() if isinstance(value, str) and key not in _TEXT_KEYS}
+    return dict(arguments) | {key: _number(text) for key, text in texts.items() if re.fullmatch(NUMBER, text)}
 
 
-def with_classes(policy_kwargs: dict[str, Any]) -> dict[str, Any]:
+def with_classes(policy_kwargs: dict[str, object]) -> dict[str, object]:
     """A copy in which the dotted name under a key that ends in `_class` or `_fn` is what it names."""
-    return {
-        key: _named(key, value) if key.endswith(("_class", "_fn")) and isinstance(value, str) else value
-        for key, value in policy_kwargs.items()
-    }
-
-
-def _named(key: str, name: str) -> Any:
-    try:
-        return pkgutil.resolve_name(name)
-    except (AttributeError, ImportError, ValueError) as error:
-        raise ValueError(
-            f"`{key}` must be a dotted name, such as torch.nn.Tanh, but {name} is none: {error}"
-        ) from error
+    resolved = dict(policy_kwargs)
+    for key, name in policy_kwargs.items():
+        if key.endswith(("_class", "_fn")) and isinstance(name, str):
+            try:
+                resolved[key] = pkgutil.resolve_name(name)
+            except (AttributeError, ImportError, ValueError) as error:
+                raise ValueError(
+                    f"`{key}` must be a dotted name, such as torch.nn.Tanh, but {name} is none: {error}"
+                ) from error
+    return resolved
 
 
 def atari_wrapper_settings(config: dict[str, Any]) -> dict[str, Any] | None:
@@ -111,5 +104,5 @@ def atari_wrapper_settings(config: dict[str, Any]) -> dict[str, Any] | None:
     return None
 
 
-def listed(value: Any) -> list[Any]:
+def listed[Item](value: list[Item] | Item) -> list[Item]:
     return value if isinstance(value, list) else [value]

@@ -10,7 +10,6 @@ import shutil
 import sys
 from collections.abc import Collection, Iterable
 from pathlib import Path
-from typing import Any
 
 import psutil
 
@@ -38,7 +37,7 @@ def divergence(where: str, step_size: float) -> DivergenceError:
     )
 
 
-def check_number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
+def check_number(name: str, value: object, low: float = -math.inf, high: float = math.inf) -> float:
     """`value` as a float, if it is finite and within [low, high]."""
     if not (isinstance(value, numbers.Real) and math.isfinite(value) and low <= float(value) <= high):
         limits = f" from {low} to {high}" if high < math.inf else f" of at least {low}" if low > -math.inf else ""
@@ -46,7 +45,7 @@ def check_number(name: str, value: Any, low: float = -math.inf, high: float = ma
     return float(value)
 
 
-def check_count(name: str, value: Any, low: int = 1, high: float = math.inf) -> int:
+def check_count(name: str, value: object, low: int = 1, high: float = math.inf) -> int:
     """`value` as an int, if it is a whole number (1e6 is one) within [low, high]."""
     if not (isinstance(value, numbers.Real) and float(value).is_integer() and low <= float(value) <= high):
         limits = f"from {low} to {high:,}" if high < math.inf else f"of at least {low}"
@@ -61,14 +60,14 @@ def check_memory(what: str, n_bytes: float, remedy: str) -> None:
         )
 
 
-def check_flag(name: str, value: Any) -> bool:
+def check_flag(name: str, value: object) -> bool:
     """`value` as a bool. Text is refused, since "False" would count as true."""
     if value not in (True, False):
         raise ValueError(f"`{name}` must be True or False, not {value!r}.")
     return bool(value)
 
 
-def check_names(kind: str, names: Iterable[Any], known: Collection[str]) -> None:
+def check_names(kind: str, names: Iterable[object], known: Collection[str]) -> None:
     """Refuse any of `names` that is not `known`, and suggest the nearest one that is."""
     for name in names:
         if name not in known:

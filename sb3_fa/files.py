@@ -5,13 +5,14 @@ import io
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Buffer, Iterator
 from pathlib import Path
-from typing import Any
+
+type Destination = str | os.PathLike | io.Writer[Buffer]
 
 
 @contextlib.contextmanager
-def atomic_write(destination: Any, default_suffix: str = "") -> Iterator[Any]:
+def atomic_write(destination: Destination, default_suffix: str = "") -> Iterator[io.BytesIO | io.BufferedRandom]:
     """A binary file that replaces `destination` only once it is whole. An open file gets a copy."""
     if not isinstance(destination, str | os.PathLike):
         buffer = io.BytesIO()
@@ -44,7 +45,7 @@ def with_default_suffix(path: str | os.PathLike, suffix: str) -> str:
     return name if os.path.isfile(name) or name.endswith(suffix) else name + suffix
 
 
-def check_format(source: Any, version: int, supported: int) -> None:
+def check_format(source: object, version: int, supported: int) -> None:
     """Refuse a file that a later release wrote."""
     if version > supported:
         raise ValueError(

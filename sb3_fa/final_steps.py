@@ -6,7 +6,6 @@ Subprocesses import this module, so it stays apart from those that need Numba.
 
 import copy
 import inspect
-from typing import Any
 
 import gymnasium as gym
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
@@ -18,7 +17,7 @@ class _CopyingStep:
     def __init__(self, env: gym.Env) -> None:
         self._env, self._own_step = env, vars(env).get("step")
 
-    def __call__(self, action: Any) -> Any:
+    def __call__(self, action: object) -> tuple[object, ...]:
         result = self._own_step(action) if self._own_step else type(self._env).step(self._env, action)
         if not (result[2] or result[3]):
             return result

@@ -22,8 +22,8 @@ def old_space_class(module: str, name: str) -> type | None:
 
     new_class = getattr(spaces, name)
 
-    def become_new(space: Any, state: dict[str, Any]) -> None:
+    def become_new(space: spaces.Space, state: dict[str, object]) -> None:
         space.__class__ = new_class
-        space.__init__(**_ARGUMENTS[name](state))
+        new_class.__init__(space, **_ARGUMENTS[name](state))
 
     return type(name, (new_class,), {"__setstate__": become_new})

@@ -6,8 +6,8 @@ import inspect
 import io
 import pickle
 import re
-from collections.abc import Callable, Iterator
-from typing import Any, NoReturn
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, BinaryIO, NoReturn, TypeGuard
 
 import cloudpickle
 
@@ -26,12 +26,12 @@ class Missing:
     :param path: the attribute, and then the keys within it.
     """
 
-    def __init__(self, path: tuple[Any, ...], cause: str) -> None:
+    def __init__(self, path: tuple[Hashable, ...], cause: str) -> None:
         self.path, self.cause = path, cause
 
-    def __call__(self, *_args: Any, **_kwargs: Any) -> NoReturn:
+    def __call__(self, *_args: object, **_kwargs: object) -> NoReturn:
         name, *keys = self.path
-        place = name + "".join(f"[{key!r}]" for key in keys)
+        place = str(name) + "".join(f"[{key!r}]" for key in keys)
         new = f"{{{keys[0]!r}: ...}}" if keys and name == "policy_kwargs" else "..."
         raise ValueError(
             f"The saved `{place}` cannot be restored: {self.cause}. "
@@ -42,20 +42,19 @@ class Missing:
         return f"Missing({self.path!r}, {self.cause!r})"
 
 
-def missing_in(value: Any) -> Iterator[Missing]:
-    """Each `Missing` that `value` is, or holds in its dicts."""
-    if isinstance(value, Missing):
-        yield value
-    elif isinstance(value, dict):
-        for item in value.values():
-            yield from missing_in(item)
-
-
-def require(*values: Any) -> None:
-    """Ask for the first of these values, or the first entry of theirs, that is missing."""
+def missing_in(*values: object) -> Iterator[Missing]:
+    """Each `Missing` that one of the values is, or holds in its dicts."""
     for value in values:
-        for missing in missing_in(value):
-            missing()
+        if isinstance(value, Missing):
+            yield value
+        elif isinstance(value, dict):
+            yield from missing_in(*value.values())
+
+
+def require(*values: object) -> None:
+    """Ask for the first of these values, or the first entry of theirs, that is missing."""
+    for missing in missing_in(*values):
+        missing()
 
 
 def unpickled(payload: bytes, name: str, is_native: bool) -> Any:
@@ -77,7 +76,7 @@ class Unpickler(pickle.Unpickler):
     :param is_native: as for `unpickled`. By default, whether the pickle holds `BYTECODE`.
     """
 
-    def __init__(self, file: Any, is_native: bool | None = None, **kwargs: Any) -> None:
+    def __init__(self, file: BinaryIO, is_native: bool | None = None, **kwargs: Any) -> None:
         payload = file.read()
         if not (BYTECODE.encode() in payload if is_native is None else is_native):
             # Renaming, unlike `find_class`, also reaches a pickle within the pickle, such as a jitted function's.
@@ -86,14 +85,14 @@ class Unpickler(pickle.Unpickler):
         #: Why the first thing was lost, if anything was.
         self.first_loss: str | None = None
 
-    def find_class(self, module: str, name: str) -> Any:
+    def find_class(self, module: str, name: str) -> object:
         module = re.sub(r"^numpy\.core\.", "numpy._core.", module)  # NumPy 1's name, which NumPy 2 warns of
         found = old_space_class(module, name) or self._attempt(super().find_class, module, name)
         if "cloudpickle" in module.split(".") and inspect.isfunction(found):
             return lambda *args: self._attempt(found, *args)
         return found
 
-    def _attempt(self, function: Callable[..., Any], *args: Any) -> Any:
+    def _attempt(self, function: Callable[..., object], *args: object) -> object:
         for lost in filter(_is_lost, args):
             return lost
         try:
@@ -103,14 +102,14 @@ class Unpickler(pickle.Unpickler):
             return type("Lost", (_Lost,), {"cause": _cause(error)})
 
 
-def with_missing(value: Any, path: tuple[Any, ...]) -> Any:
+def with_missing(value: object, path: tuple[Hashable, ...]) -> Any:
     """What an `Unpickler` gave, with a `Missing` for each part that depends on something lost."""
     if type(value) is dict:
         return {key: with_missing(item, (*path, key)) for key, item in value.items()}
     causes = []
 
     class Search(cloudpickle.Pickler):
-        def persistent_id(self, part: Any) -> str | None:
+        def persistent_id(self, part: object) -> str | None:
             if _is_lost(part):
                 causes.append(part.cause)
             return "found" if causes else None
@@ -126,14 +125,14 @@ class _Lost:
 
     cause: str
 
-    def __init__(self, *_args: Any, **_kwargs: Any) -> None:
+    def __init__(self, *_args: object, **_kwargs: object) -> None:
         pass
 
-    def __setstate__(self, state: Any) -> None:
+    def __setstate__(self, state: object) -> None:
         pass
 
 
-def _is_lost(value: Any) -> bool:
+def _is_lost(value: object) -> TypeGuard[_Lost | type[_Lost]]:
     return issubclass(value if isinstance(value, type) else type(value), _Lost)
 
 

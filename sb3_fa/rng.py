@@ -1,6 +1,6 @@
 """NumPy's PCG64 stream with its state in an integer array, which compiled code can use and a checkpoint can hold."""
 
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from llvmlite import ir
@@ -20,8 +20,8 @@ def rng_state(seed: int | np.random.SeedSequence | None) -> np.ndarray:
 
 
 @intrinsic
-def _high_product(_context: Any, _left: Any, _right: Any) -> Any:
-    def generate(_target: Any, builder: Any, _signature: Any, args: Any) -> Any:
+def _high_product(_context: object, _left: types.Type, _right: types.Type) -> tuple[object, Callable[..., ir.Value]]:
+    def generate(_target: object, builder: ir.IRBuilder, _signature: object, args: Sequence[ir.Value]) -> ir.Value:
         wide = ir.IntType(128)
         product = builder.mul(builder.zext(args[0], wide), builder.zext(args[1], wide))
         return builder.trunc(builder.lshr(product, wide(64)), ir.IntType(64))
