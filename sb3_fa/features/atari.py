@@ -4,7 +4,7 @@ An observation's code is the set of its primitive features, which is small. Thei
 listed when a rule asks for them. The last feature is a constant 1.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -55,15 +55,6 @@ class ChangedBits(NamedTuple):
 
 
 @jit_methods
-class TwoFramesOfBlobs(NamedTuple):
-    finder: BlobFinder
-
-    def find(self, frames: np.ndarray, code: np.ndarray) -> None:
-        for frame in range(2):
-            self.finder.find(frames[frame], code[frame * BLOB_WORDS :])
-
-
-@jit_methods
 class Singles(NamedTuple):
     """The primitive features as they are."""
 
@@ -92,8 +83,8 @@ class AllPairs(NamedTuple):
 @jit_methods
 class AtariFeatures(NamedTuple):
     reader: CellReader
-    primitives: Any
-    combiner: Any
+    primitives: TileColours | ChangedBits | BlobFinder
+    combiner: Singles | AllPairs | BlobPairs
     #: A step goes back and forth between two states, so the last two codes are kept with their lists.
     codes: np.ndarray
     lists: np.ndarray  # (2, n_features)
@@ -108,7 +99,7 @@ class AtariFeatures(NamedTuple):
 
     def active(self, code: np.ndarray) -> tuple[np.ndarray, int]:
         """Valid until two other codes have been asked for."""
-        kept = _look_up(self, code)
+        kept = list_active(self, code)
         return self.lists[kept], self.counts[kept]
 
     def step_divisor(self, n_active: int) -> float:
@@ -119,7 +110,8 @@ class AtariFeatures(NamedTuple):
 
 
 @jit_routine
-def _look_up(features: AtariFeatures, code: np.ndarray) -> int:
+def list_active(features: AtariFeatures, code: np.ndarray) -> int:
+    """The row of `features.lists` that now holds the code's features."""
     kept = features.newest[0]
     if not (features.counts[kept] and bitsets.are_equal(code, features.codes[kept])):
         kept = features.newest[0] = 1 - kept
@@ -130,19 +122,13 @@ def _look_up(features: AtariFeatures, code: np.ndarray) -> int:
     return kept
 
 
-def list_active(features: AtariFeatures, code: np.ndarray) -> int:
-    """The row of `features.lists` that now holds the code's features."""
-    return _look_up(features, code)
-
-
 def make_features(
     kind: str, reader: CellReader, background: np.ndarray, hash_size: int, most_active: np.ndarray
 ) -> AtariFeatures:
     """One of the four sets, with scratch space of its own."""
-    parts: Any
+    parts: tuple[TileColours | ChangedBits | BlobFinder, Singles | AllPairs | BlobPairs]
     if kind == "blob-prost":
-        n_words, n_features = 2 * BLOB_WORDS, hash_size
-        parts = TwoFramesOfBlobs(BlobFinder.new()), BlobPairs.new(hash_size)
+        n_words, n_features, parts = 2 * BLOB_WORDS, hash_size, (BlobFinder.new(), BlobPairs.new(hash_size))
     elif kind == "basic":
         n_features = _N_TILES * N_COLOURS
         n_words, parts = bitsets.n_words(n_features), (TileColours(background, N_COLOURS), Singles())

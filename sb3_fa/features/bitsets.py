@@ -1,7 +1,5 @@
 """Sets of small numbers, as arrays of 64-bit words."""
 
-from typing import Any
-
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
@@ -13,7 +11,7 @@ def n_words(n_numbers: int) -> int:
 
 
 @jit_helper
-def add(words: np.ndarray, number: Any) -> bool:
+def add(words: np.ndarray, number: int) -> bool:
     """Returns whether it is new."""
     at, bit = np.uint64(number >> 6), np.uint64(1) << np.uint64(number & 63)
     is_new = words[at] & bit == 0

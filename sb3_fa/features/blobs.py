@@ -38,7 +38,11 @@ class BlobFinder(NamedTuple):
         tables = np.zeros((N_PIXELS, 7), np.int32), np.zeros((N_COLOURS, WIDTH), np.int32)
         return cls(*tables, no_screen, np.zeros(BLOB_WORDS, np.uint64))
 
-    def find(self, screen: np.ndarray, blobs: np.ndarray) -> None:
+    def find(self, frames: np.ndarray, code: np.ndarray) -> None:
+        for frame in range(2):
+            self.find_in(frames[frame], code[frame * BLOB_WORDS :])
+
+    def find_in(self, screen: np.ndarray, blobs: np.ndarray) -> None:
         """Each blob lies in the tile of the centre of its bounding box."""
         if not bitsets.are_equal(screen, self.known_screen):
             bitsets.copy(screen, self.known_screen)

@@ -1,11 +1,12 @@
 """Observations of any supported space as flat rows of numbers."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 
 from sb3_fa.jit import jit_leaf
 
@@ -18,7 +19,7 @@ _INT32 = np.iinfo(np.int32)
 class Part(NamedTuple):
     """One array of an observation: the whole of it, or an entry of a Dict or Tuple."""
 
-    key: Any
+    key: Hashable
     space: Any
     columns: slice
 
@@ -52,15 +53,15 @@ class Layout:
         self.is_composite = isinstance(space, spaces.Dict | spaces.Tuple)
         self.parts: list[Part] = []
         self.size = 0
-        for key, subspace in _subspaces(space):
+        entries = space.spaces if isinstance(space, spaces.Dict | spaces.Tuple) else {None: space}
+        for key, subspace in entries.items() if isinstance(entries, Mapping) else enumerate(entries):
             size = math.prod(subspace.shape or ())
             self.parts.append(Part(key, subspace, slice(self.size, self.size + size)))
             self.size += size
         #: The declared bounds, infinite where there are none.
         self.low, self.high = np.concatenate([_bounds(part.space) for part in self.parts], axis=1)
-        self.discrete = np.empty(self.size, dtype=bool)
-        for part in self.parts:
-            self.discrete[part.columns] = not isinstance(part.space, spaces.Box)
+        sizes = [part.columns.stop - part.columns.start for part in self.parts]
+        self.discrete = np.repeat([not isinstance(part.space, spaces.Box) for part in self.parts], sizes)
         #: What `first_invalid` accepts. Envs often overshoot a Box's bounds, so those are not enforced.
         self.limits = np.where(self.discrete, [self.low, self.high], [[-LARGEST], [LARGEST]])
 
@@ -70,7 +71,7 @@ class Layout:
         return [int(n) for n in np.where(self.discrete, self.high - self.low + 1, 0)]
 
     @property
-    def shapes(self) -> dict[Any, Any]:
+    def shapes(self) -> dict[Hashable, spaces.Space | tuple[int, ...]]:
         """What must agree between two observation spaces: all but the bounds of a Box."""
         return {key: space.shape if isinstance(space, spaces.Box) else space for key, space, _ in self.parts}
 
@@ -133,38 +134,32 @@ class Layout:
             raise ValueError("Observation {} is invalid: {}.".format(*fault))
 
 
-def _subspaces(space: spaces.Space) -> list[tuple[Any, spaces.Space]]:
-    if isinstance(space, spaces.Dict):
-        return list(space.spaces.items())
-    return list(enumerate(space.spaces)) if isinstance(space, spaces.Tuple) else [(None, space)]
-
-
 def _bounds(space: spaces.Space) -> np.ndarray:
-    bounds: Any
+    ends: list[ArrayLike]
     if isinstance(space, spaces.Box):
-        bounds = [space.low, space.high]
+        ends = [space.low, space.high]
     elif isinstance(space, spaces.Discrete):
-        bounds = [space.start, space.start + space.n - 1]
+        ends = [space.start, space.start + space.n - 1]
     elif isinstance(space, spaces.MultiDiscrete):
-        bounds = [space.start, space.start + space.nvec - 1]
+        ends = [space.start, space.start + space.nvec - 1]
     elif isinstance(space, spaces.MultiBinary):
-        bounds = [np.zeros(space.shape), np.ones(space.shape)]
+        ends = [np.zeros(space.shape), np.ones(space.shape)]
     else:
         raise ValueError(
             f"Observations of {space} are not supported. Use Box, Discrete, MultiDiscrete or MultiBinary, "
             "alone or in one Dict or Tuple."
         )
-    bounds = np.array(bounds, dtype=np.float64).reshape(2, -1)
+    bounds = np.array(ends, dtype=np.float64).reshape(2, -1)
     unbounded = (np.abs(bounds) >= _UNBOUNDED_FROM) | np.isin(bounds, [_INT32.min, _INT32.max])
     return np.where(unbounded, [[-np.inf], [np.inf]], bounds)
 
 
-def _array(rows: np.ndarray, space: Any) -> Any:
-    array = rows.astype(space.dtype).reshape(rows.shape[:-1] + space.shape)
+def _array(rows: np.ndarray, space: spaces.Space) -> np.ndarray | np.generic:
+    array = rows.astype(space.dtype).reshape(rows.shape[:-1] + (space.shape or ()))
     return array if array.ndim else array[()]
 
 
-def _rows(observation: Any, shape: tuple[int, ...], size: int) -> tuple[np.ndarray, bool]:
+def _rows(observation: object, shape: tuple[int, ...], size: int) -> tuple[np.ndarray, bool]:
     array = np.array(observation, dtype=np.float64, order="C")
     if array.shape == shape:
         return array.reshape(1, size), False

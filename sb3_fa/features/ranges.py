@@ -1,8 +1,9 @@
 """The range of each observation dimension that features are scaled to, and how it follows the data."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sb3_fa.errors import check_count
 from sb3_fa.jit import jit_helper, jit_methods, jit_routine, jit_standalone
@@ -210,17 +211,17 @@ class Ranges:
         return np.where(is_sound, bounds, [anchor - margin, anchor + margin])
 
 
-def per_dimension(name: str, value: Any, size: int) -> np.ndarray:
+def per_dimension(name: str, value: ArrayLike | None, size: int) -> np.ndarray:
     """One float per observation dimension, from one value for all of them or one each. None becomes NaN."""
     try:
-        array = np.array(value, dtype=np.float64).ravel()
-        return np.broadcast_to(array, size) if np.ndim(value) == 0 else array.reshape(size)
+        array = np.array(value, dtype=np.float64)
+        return np.broadcast_to(array, size) if array.ndim == 0 else array.reshape(size)
     except (TypeError, ValueError) as error:
         raise ValueError(
             f"`{name}` must be one number, or one for each of the {size} observation dimensions, not {value!r}."
         ) from error
 
 
-def counts_per_dimension(name: str, value: Any, size: int, high: int) -> list[int]:
+def counts_per_dimension(name: str, value: ArrayLike, size: int, high: int) -> list[int]:
     """Like `per_dimension`, for whole numbers from 1 to `high`."""
     return [check_count(name, count, high=high) for count in per_dimension(name, value, size).tolist()]

@@ -17,13 +17,10 @@ _RIDGE = 1e-7
 def points_around(sample: np.ndarray, is_continuous: np.ndarray, n_wanted: int, code_size: int) -> np.ndarray:
     """Up to `n_wanted` points near the sample, and then the sample, so that a fit also reaches what lies between."""
     most = max(min(_MOST_POINTS, _MOST_NUMBERS // max(code_size, sample.shape[1])), 1)
-    return _jittered(sample[:most], is_continuous, max(min(n_wanted, most - len(sample)), 0), np.random.default_rng(0))
-
-
-def _jittered(sample: np.ndarray, is_continuous: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
+    sample, n = sample[:most], max(min(n_wanted, most - len(sample)), 0)
     columns = np.ascontiguousarray(sample.T)
     low, high = columns.min(axis=1, keepdims=True), columns.max(axis=1, keepdims=True)
-    near = rng.random((len(columns), n)) - 0.5
+    near = np.random.default_rng(0).random((len(columns), n)) - 0.5
     near *= 2 * _JITTER * (high - low) * is_continuous[:, None]
     near += columns.take(np.arange(n) % len(sample), axis=1)
     return np.concatenate([near.clip(low, high).T, sample])
