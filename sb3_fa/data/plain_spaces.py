@@ -6,9 +6,7 @@ import numpy as np
 from gymnasium import spaces
 
 
-def space_to_plain(space: Any) -> Any:
-    if space is None:
-        return None
+def space_to_plain(space: spaces.Space) -> dict[str, object]:
     if isinstance(space, spaces.Dict):
         return {"Dict": [[key, space_to_plain(part)] for key, part in space.spaces.items()]}
     if isinstance(space, spaces.Tuple):
@@ -24,9 +22,7 @@ def space_to_plain(space: Any) -> Any:
     raise ValueError(f"{space} cannot be saved with a data set.")
 
 
-def space_from_plain(plain: Any) -> Any:
-    if plain is None:
-        return None
+def space_from_plain(plain: dict[str, Any]) -> spaces.Space:
     [(kind, fields)] = plain.items()
     if kind == "Dict":
         return spaces.Dict([(key, space_from_plain(part)) for key, part in fields])

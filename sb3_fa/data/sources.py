@@ -10,7 +10,7 @@ from stable_baselines3.common.buffers import ReplayBuffer
 from sb3_fa.data.transitions import Transitions, map_parts, space_parts
 
 
-def as_transitions(data: Any) -> Transitions:
+def as_transitions(data: object) -> Transitions:
     """`data` is `Transitions` or their file, an SB3 replay buffer, a Minari data set, or a data frame."""
     if isinstance(data, Transitions):
         return data
@@ -27,7 +27,7 @@ def as_transitions(data: Any) -> Transitions:
     )
 
 
-def _from_replay_buffer(buffer: Any) -> Transitions:
+def _from_replay_buffer(buffer: ReplayBuffer) -> Transitions:
     """Each env's steps in turn, oldest first."""
     times = np.arange(buffer.size())
     if buffer.full:
@@ -36,9 +36,9 @@ def _from_replay_buffer(buffer: Any) -> Transitions:
     if len(times) == 0:
         raise ValueError("The replay buffer is empty.")
 
-    def in_order(stored: np.ndarray, space: Any = None, shift: int = 0) -> np.ndarray:
+    def in_order(stored: np.ndarray, space: spaces.Space | None = None, shift: int = 0) -> np.ndarray:
         by_env = stored[(times + shift) % buffer.buffer_size].swapaxes(0, 1)
-        return by_env.reshape(-1, *(() if space is None else space.shape))
+        return by_env.reshape(-1, *(() if space is None else space.shape or ()))
 
     space, action_space = buffer.observation_space, buffer.action_space
     parts = space_parts(space)

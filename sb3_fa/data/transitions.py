@@ -4,21 +4,25 @@ import json
 import os
 import zipfile
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 
 from sb3_fa.data.plain_spaces import space_from_plain, space_to_plain
 from sb3_fa.errors import check_names
-from sb3_fa.files import atomic_write, check_format, with_default_suffix
+from sb3_fa.files import Destination, atomic_write, check_format, with_default_suffix
 
 DATA_FORMAT = 1
 FIELDS = ("observations", "actions", "rewards", "next_observations", "terminations", "truncations")
 _FLAGS = ("terminations", "truncations", "episode_starts")
 
+#: A row per step, or for a Dict or Tuple space such rows for each entry.
+type Field = ArrayLike | Mapping[str, ArrayLike] | Sequence[Mapping[str, ArrayLike]] | tuple[ArrayLike, ...]
 
-def parts_of(field: Any) -> dict[Any, Any]:
+
+def parts_of(field: object) -> dict[Any, Any]:
     """A field's arrays by key: the entries of a Dict or Tuple observation, or else itself under None."""
     if isinstance(field, np.ndarray):
         return {None: field}
@@ -27,7 +31,7 @@ def parts_of(field: Any) -> dict[Any, Any]:
     return dict(enumerate(field)) if isinstance(field, tuple) else {None: field}
 
 
-def space_parts(space: Any) -> Any:
+def space_parts(space: spaces.Space) -> Any:
     """A space in the shape of a field: the dict or tuple of its entries, or else itself."""
     return getattr(space, "spaces", space)
 
@@ -54,14 +58,14 @@ class Transitions:
 
     def __init__(
         self,
-        observations: Any,
-        actions: Any,
-        rewards: Any,
-        next_observations: Any,
-        terminations: Any,
-        truncations: Any,
+        observations: Field,
+        actions: ArrayLike,
+        rewards: ArrayLike,
+        next_observations: Field,
+        terminations: ArrayLike,
+        truncations: ArrayLike,
         *,
-        episode_starts: Any = None,
+        episode_starts: ArrayLike | None = None,
         observation_space: spaces.Space | None = None,
         action_space: spaces.Space | None = None,
     ) -> None:
@@ -70,12 +74,10 @@ class Transitions:
         if length == 0:
             raise ValueError("`observations` has no rows.")
         _check_length("observations", self.observations, length)
-        self.actions = _check_length("actions", check_rows("actions", _not_tuple(actions)), length)
+        self.actions = check_rows("actions", list(actions) if isinstance(actions, tuple) else actions, length)
         self.rewards = check_column("rewards", rewards, length)
-        self.next_observations = _check_length(
-            "next_observations", check_rows("next_observations", next_observations), length
-        )
-        if _shapes(self.next_observations) != _shapes(self.observations):
+        self.next_observations = check_rows("next_observations", next_observations, length)
+        if map_parts(np.shape, parts_of(self.next_observations)) != map_parts(np.shape, parts_of(self.observations)):
             raise ValueError(
                 f"`next_observations` has the shape {map_parts(np.shape, self.next_observations)}, "
                 f"but `observations` has {map_parts(np.shape, self.observations)}."
@@ -117,7 +119,7 @@ class Transitions:
             fields.append(cells.tolist() if cells.dtype == object else cells)
         return cls(*fields, observation_space=observation_space, action_space=action_space)
 
-    def save(self, path: Any) -> None:
+    def save(self, path: Destination) -> None:
         """Write an `.npz` file with no pickle in it. The old file survives a failure."""
         arrays = {
             name if key is None else f"{name}/{key}": array
@@ -128,21 +130,21 @@ class Transitions:
             "format": DATA_FORMAT,
             "keys": list(parts_of(self.observations)),
             "is_tuple": isinstance(self.observations, tuple),
-            "spaces": [space_to_plain(self.observation_space), space_to_plain(self.action_space)],
+            "spaces": [None if s is None else space_to_plain(s) for s in (self.observation_space, self.action_space)],
         }
         with atomic_write(path, default_suffix=".npz") as file:
             np.savez(file, sb3_fa=json.dumps(header), **arrays)
 
     @classmethod
-    def load(cls, path: Any) -> Transitions:
+    def load(cls, path: str | os.PathLike | BinaryIO) -> Transitions:
         """Read what `save` wrote, or any `.npz` file with an array for each of the six fields."""
         try:
             with np.load(with_default_suffix(path, ".npz") if isinstance(path, str | os.PathLike) else path) as file:
                 arrays = dict(file)
         except (zipfile.BadZipFile, EOFError, TypeError, ValueError) as error:
             raise ValueError(f"{path} is truncated, or is not an .npz file of plain arrays.") from error
-        header: dict[str, Any] = {"format": DATA_FORMAT, "keys": [None], "spaces": [None, None]}
-        header.update(json.loads(arrays["sb3_fa"].item()) if "sb3_fa" in arrays else {})
+        header = json.loads(arrays["sb3_fa"].item() if "sb3_fa" in arrays else "{}")
+        header = {"format": DATA_FORMAT, "keys": [None], "spaces": [None, None]} | header
         check_format(path, header["format"], DATA_FORMAT)
         if header["keys"] != [None]:
             for name in ("observations", "next_observations"):
@@ -151,7 +153,7 @@ class Transitions:
         for name in FIELDS:
             if name not in arrays:
                 raise ValueError(f"{path} has no array `{name}`. It has: {', '.join(arrays)}.")
-        observation_space, action_space = map(space_from_plain, header["spaces"])
+        observation_space, action_space = (plain and space_from_plain(plain) for plain in header["spaces"])
         return cls(
             *(arrays[name] for name in FIELDS),
             episode_starts=arrays.get("episode_starts"),
@@ -160,19 +162,12 @@ class Transitions:
         )
 
 
-def _not_tuple(field: Any) -> Any:
-    return list(field) if isinstance(field, tuple) else field
-
-
-def _shapes(field: Any) -> dict[Any, tuple[int, ...]]:
-    return {key: array.shape for key, array in parts_of(field).items()}
-
-
-def check_rows(name: str, field: Any) -> Any:
-    """A field as arrays of finite numbers."""
+def check_rows(name: str, field: Field, length: int | None = None) -> Any:
+    """A field as arrays of finite numbers, which have `length` rows if that is given."""
     if isinstance(field, list) and field and isinstance(field[0], Mapping):
         field = {key: [row[key] for row in field] for key in field[0]}
-    return map_parts(lambda part: _finite_array(name, part), field)
+    arrays = map_parts(lambda part: _finite_array(name, part), field)
+    return arrays if length is None else _check_length(name, arrays, length)
 
 
 def _finite_array(name: str, rows: Any) -> np.ndarray:
@@ -194,7 +189,7 @@ def _finite_array(name: str, rows: Any) -> np.ndarray:
     return array
 
 
-def _check_length(name: str, field: Any, length: int) -> Any:
+def _check_length[Arrays](name: str, field: Arrays, length: int) -> Arrays:
     for array in parts_of(field).values():
         if len(array) != length:
             raise ValueError(
@@ -204,7 +199,7 @@ def _check_length(name: str, field: Any, length: int) -> Any:
     return field
 
 
-def check_column(name: str, field: Any, length: int) -> np.ndarray:
+def check_column(name: str, field: ArrayLike, length: int) -> np.ndarray:
     """A field with one finite number, or one flag, in each row."""
     array = _check_length(name, _finite_array(name, field), length)
     if array.size != length:

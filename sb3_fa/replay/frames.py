@@ -2,10 +2,13 @@
 
 import math
 import sys
-from typing import Any
+from types import EllipsisType
 
 import lz4.block
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+type Index = int | slice | np.ndarray | EllipsisType
 
 
 class Compressor:
@@ -32,7 +35,7 @@ class FrameArray:
     A frame is one channel. It lives for as long as an entry refers to it, so nothing is overwritten too early.
     """
 
-    def __init__(self, rows: tuple[int, int], image: tuple[int, ...], dtype: Any, compressor: Compressor) -> None:
+    def __init__(self, rows: tuple[int, int], image: tuple[int, ...], dtype: DTypeLike, compressor: Compressor) -> None:
         self.shape, self.dtype, self.compressor = (*rows, *image), np.dtype(dtype), compressor
         self._is_channels_last = len(image) == 3 and image[2] < image[0]
         self._stack = (image[2], *image[:2]) if self._is_channels_last else image if len(image) > 2 else (1, *image)
@@ -41,12 +44,12 @@ class FrameArray:
     def __len__(self) -> int:
         return self.shape[0]
 
-    def __setitem__(self, time: int, images: Any) -> None:
+    def __setitem__(self, time: int, images: ArrayLike) -> None:
         for env, image in enumerate(np.asarray(images, self.dtype).reshape(self.shape[1:])):
             stack = np.moveaxis(image, 2, 0) if self._is_channels_last else image.reshape(self._stack)
             self.frames[time, env] = self.compressor.compress(env, stack)
 
-    def __getitem__(self, index: Any) -> np.ndarray:
+    def __getitem__(self, index: Index | tuple[Index, ...]) -> np.ndarray:
         if isinstance(index, tuple) and len(index) > 2:
             images = self[index[:2]]
             return images[(*[slice(None)] * (images.ndim - len(self.shape) + 2), *index[2:])]
@@ -57,5 +60,5 @@ class FrameArray:
         images = np.moveaxis(stacks, -3, -1) if self._is_channels_last else stacks
         return images.reshape(*chosen.shape[:-1], *self.shape[2:])
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self[:], dtype)

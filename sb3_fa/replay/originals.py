@@ -49,8 +49,8 @@ def _chosen(seen: np.ndarray, inputs: np.ndarray, forwards: Any, backwards: Any)
     return np.where(is_explained, inputs, backwards)
 
 
-def _check_shape(seen: Any, inputs: Any) -> None:
-    if isinstance(inputs, dict) or np.shape(seen) != inputs.shape:
+def _check_shape(seen: np.ndarray | None, inputs: np.ndarray | dict[str, np.ndarray]) -> None:
+    if isinstance(inputs, dict) or getattr(seen, "shape", ()) != inputs.shape:
         raise ValueError(
             "A wrapper around `VecNormalize` reshapes the observations that it rescales, so replay cannot rescale "
             "them again. Put `VecNormalize` outside that wrapper, as in VecNormalize(VecFrameStack(env))."

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -11,6 +11,7 @@ from sb3_fa.data.steps import Steps
 from sb3_fa.policies.linear import FeaturePolicy
 from sb3_fa.rules.traces import NEGLIGIBLE
 from sb3_fa.rules.updates import WHOLE_EPISODE
+from sb3_fa.solvers.solve import Matrix
 
 # Rows per matrix product: few enough to stay in the cache if dense, or to fit in memory if sparse.
 _DENSE_NUMBERS, _LEAST_DENSE_ROWS, _SPARSE_ENTRIES, _SPARSE_ROWS_WITH_TRACES = 2**19, 1024, 2**23, 2**13
@@ -22,8 +23,8 @@ type Ready = tuple[Steps, int]
 class Terms(NamedTuple):
     """Each step adds z dᵀ to A and z r to b. Its error under weights w is r − d·w."""
 
-    z: Any
-    d: Any
+    z: Matrix
+    d: Matrix
     r: np.ndarray
 
 
@@ -82,16 +83,16 @@ class Recipe(NamedTuple):
             yield Terms(z if (ratios == 1).all() else _scaled(ratios, z), d, r)
 
 
-def _scaled(factors: np.ndarray, matrix: Any) -> Any:
+def _scaled(factors: np.ndarray, matrix: Matrix) -> Matrix:
     """Multiply each row by its factor, in place."""
-    if sparse.issparse(matrix):
-        matrix.data *= np.repeat(factors, np.diff(matrix.indptr))
-    else:
+    if isinstance(matrix, np.ndarray):
         matrix *= factors[:, None]
+    else:
+        matrix.data *= np.repeat(factors, np.diff(matrix.indptr))
     return matrix
 
 
-def _summed_ahead(rows: Any, links: np.ndarray) -> Any:
+def _summed_ahead(rows: Matrix, links: np.ndarray) -> Matrix:
     """sums[t] = rows[t] + links[t] × sums[t + 1], by doubling the reach, which suits sparse and dense rows alike."""
     n, reach, links = len(links), 1, links[:-1]
     while len(links) and links.max() > NEGLIGIBLE:
@@ -101,7 +102,7 @@ def _summed_ahead(rows: Any, links: np.ndarray) -> Any:
 
 
 class Equations(NamedTuple):
-    a: Any  # a dense or a sparse matrix
+    a: Matrix
     b: np.ndarray
     n_steps: int
 
@@ -117,14 +118,14 @@ class Equations(NamedTuple):
         # The new terms are summed first, since each addition to a sparse matrix copies all of it.
         new = None
         for z, d, r in terms:
-            transposed = z.T.tocsr() if sparse.issparse(z) else z.T
+            transposed = z.T if isinstance(z, np.ndarray) else z.T.tocsr()
             product = Equations(transposed @ d, transposed @ r, len(r))
             new = product if new is None else new.plus(product)
         return self if new is None else self.plus(new)
 
     def snapshot(self) -> dict[str, np.ndarray]:
         a = self.a
-        matrix = {"data": a.data, "indices": a.indices, "indptr": a.indptr} if sparse.issparse(a) else {"a": a}
+        matrix = {"a": a} if isinstance(a, np.ndarray) else {"data": a.data, "indices": a.indices, "indptr": a.indptr}
         return {**matrix, "b": self.b, "n_steps": np.array(self.n_steps)}
 
     @classmethod

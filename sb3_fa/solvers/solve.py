@@ -9,6 +9,8 @@ from scipy import linalg, sparse
 from scipy.sparse import csgraph
 from scipy.sparse import linalg as sparse_linalg
 
+type Matrix = np.ndarray | sparse.csr_array | sparse.csc_array
+
 #: Up to this many unknowns, a sparse system is factorised as a dense one.
 LARGEST_DENSE = 2000
 # Directions that the data pin down less than this, relative to the best, are left where they started.
@@ -18,16 +20,16 @@ _MOST_FILL = 30_000_000
 _KRYLOV_TOLERANCE, _MOST_KRYLOV_CYCLES = 1e-6, 200
 
 
-def excited(a: Any) -> np.ndarray:
+def excited(a: Matrix) -> np.ndarray:
     """The unknowns that have an equation: the features that occurred."""
-    return np.flatnonzero(np.diff(a.indptr) if sparse.issparse(a) else a.any(axis=1))
+    return np.flatnonzero(a.any(axis=1) if isinstance(a, np.ndarray) else np.diff(a.indptr))
 
 
-def restricted(a: Any, unknowns: np.ndarray) -> Any:
+def restricted(a: Matrix, unknowns: np.ndarray) -> Any:
     return a if len(unknowns) == a.shape[0] else a[unknowns][:, unknowns]
 
 
-def solve(a: Any, b: np.ndarray, ridge: float, transpose: bool = False) -> tuple[np.ndarray, float]:
+def solve(a: Matrix, b: np.ndarray, ridge: float, transpose: bool = False) -> tuple[np.ndarray, float]:
     """The w of (A + ridge I) w = b that TD would reach from 0, and the share of b that it leaves unexplained."""
     w, unknowns = np.zeros(len(b)), excited(a)
     if not b[unknowns].any():
@@ -35,19 +37,16 @@ def solve(a: Any, b: np.ndarray, ridge: float, transpose: bool = False) -> tuple
     a, b = restricted(a, unknowns), b[unknowns]
     a = a.T if transpose else a
     # Dense features may differ in scale by any factor. Tiles do not, and generalise best if treated alike.
-    sizes = np.full(len(b), max(a.data.max(), -a.data.min())) if sparse.issparse(a) else _diagonal_sizes(a)
+    sizes = _diagonal_sizes(a) if isinstance(a, np.ndarray) else np.full(len(b), max(a.data.max(), -a.data.min()))
     approximate = _factorise(a, ridge + _RESOLUTION * sizes)
     weighting = sizes**-0.5
     solution, residual = np.zeros(len(b)), b
     # Each pass takes away more of the bias that the small shift of the diagonal brings.
-    for _ in range(_MOST_REFINEMENTS if approximate else 0):
-        solution += approximate(residual)  # type: ignore[misc]
+    for _ in range(_MOST_REFINEMENTS if approximate else 1):
+        solution = solution + approximate(residual) if approximate else _iterate(a, b, ridge)
         residual = b - a @ solution - ridge * solution
         if np.linalg.norm(weighting * residual) <= 1e-14 * np.linalg.norm(weighting * b):
             break
-    if approximate is None:
-        solution = _iterate(a, b, ridge)
-        residual = b - a @ solution - ridge * solution
     w[unknowns] = solution
     return w, float(np.linalg.norm(weighting * residual) / np.linalg.norm(weighting * b))
 
@@ -57,9 +56,9 @@ def _diagonal_sizes(a: np.ndarray) -> np.ndarray:
     return np.where(diagonal > 0, diagonal, np.abs(a).max(axis=1).clip(min=np.finfo(float).tiny))
 
 
-def _factorise(a: Any, shift: np.ndarray) -> Callable[[np.ndarray], np.ndarray] | None:
+def _factorise(a: Matrix, shift: np.ndarray) -> Callable[[np.ndarray], np.ndarray] | None:
     """A solver for A + diag(shift), or None if its factors would take too much memory."""
-    if sparse.issparse(a) and a.shape[0] > LARGEST_DENSE:
+    if not isinstance(a, np.ndarray) and a.shape[0] > LARGEST_DENSE:
         order = csgraph.reverse_cuthill_mckee(a.tocsr(), symmetric_mode=True)  # near enough, and copies nothing
         if _envelope(a.tocsr(), order) > _MOST_FILL:
             return None
@@ -67,7 +66,7 @@ def _factorise(a: Any, shift: np.ndarray) -> Callable[[np.ndarray], np.ndarray] 
         lu = sparse_linalg.splu(shifted, permc_spec="NATURAL", diag_pivot_thresh=0.001)
         return lambda b: lu.solve(b[order])[np.argsort(order)]
     scale = shift**-0.5
-    shifted = (a.toarray() if sparse.issparse(a) else a) * scale[:, None] * scale
+    shifted = (a if isinstance(a, np.ndarray) else a.toarray()) * scale[:, None] * scale
     shifted[np.diag_indices(len(shift))] += 1
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", linalg.LinAlgWarning)  # the residual tells
@@ -75,7 +74,7 @@ def _factorise(a: Any, shift: np.ndarray) -> Callable[[np.ndarray], np.ndarray] 
     return lambda b: scale * linalg.lu_solve(factors, scale * b, check_finite=False)
 
 
-def _envelope(a: Any, order: np.ndarray) -> int:
+def _envelope(a: sparse.csr_array, order: np.ndarray) -> int:
     """A bound on the entries of the two factors, with the unknowns in this order and no pivoting."""
     rank = np.argsort(order).astype(np.int32)
     rows, columns = np.repeat(rank, np.diff(a.indptr)), rank[a.indices]
@@ -84,7 +83,7 @@ def _envelope(a: Any, order: np.ndarray) -> int:
     return 2 * int((np.arange(len(rank)) - firsts).sum())
 
 
-def _iterate(a: Any, b: np.ndarray, ridge: float) -> np.ndarray:
+def _iterate(a: Matrix, b: np.ndarray, ridge: float) -> np.ndarray:
     diagonal = np.abs(a.diagonal()) + ridge
     scale = np.where(diagonal > 0, diagonal, 1.0) ** -0.5
     operator = sparse_linalg.LinearOperator(

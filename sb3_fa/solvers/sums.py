@@ -7,7 +7,7 @@ import numpy as np
 
 from sb3_fa.data.steps import Steps
 from sb3_fa.policies.linear import FeaturePolicy
-from sb3_fa.solvers.equations import Equations, Ready, Recipe
+from sb3_fa.solvers.equations import Equations, Ready, Recipe, Terms
 
 #: The most memory that kept steps take.
 MOST_KEPT_BYTES = 2**26
@@ -41,7 +41,7 @@ class Sums(NamedTuple):
         ranges, limits, kept = recipe.policy.ranges, self.limits, list(self.kept)
         n_bytes = sum(_size_of(steps) for steps, _ in kept)
 
-        def terms_of(steps: Steps, n_ready: int) -> Iterable:
+        def terms_of(steps: Steps, n_ready: int) -> Iterable[Terms]:
             nonlocal n_bytes, limits
             if self.limits is not None:
                 _check_within(self.limits, steps.observations)
@@ -69,9 +69,8 @@ class Sums(NamedTuple):
             steps, (sizes, n_ready) = Steps.restored({name: saved[name] for name in Steps._fields}), saved["counts"].T
             stops = np.cumsum(sizes)
             kept = tuple(zip(map(steps.rows, stops - sizes, stops, strict=True), n_ready.tolist(), strict=True))
-        return cls(
-            Equations.restored(saved), kept, saved.get("bounds", policy.ranges.known.copy()), saved.get("limits")
-        )
+        bounds = saved.get("bounds", policy.ranges.known.copy())
+        return cls(Equations.restored(saved), kept, bounds, saved.get("limits"))
 
 
 def _size_of(steps: Steps) -> int:
