@@ -21,17 +21,6 @@ __all__ = [
     "ValuePolicy",
 ]
 
-POLICY_ALIASES: dict[str, type[ValuePolicy]] = {
-    policy.__name__: policy
-    for policy in (
-        LinearPolicy,
-        TilePolicy,
-        FourierPolicy,
-        PolynomialPolicy,
-        RbfPolicy,
-        AtariLinearPolicy,
-        MlpPolicy,
-        CnnPolicy,
-        MultiInputPolicy,
-    )
-}
+_LINEAR = LinearPolicy, TilePolicy, FourierPolicy, PolynomialPolicy, RbfPolicy, AtariLinearPolicy
+_NETWORKS = MlpPolicy, CnnPolicy, MultiInputPolicy
+POLICY_ALIASES: dict[str, type[ValuePolicy]] = {policy.__name__: policy for policy in (*_LINEAR, *_NETWORKS)}

@@ -1,14 +1,16 @@
 """Parts for DQN's networks: the dueling head, two small networks for frames, and the optimiser of 2015."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import torch as th
+from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.dqn import policies as stock
 from torch import nn
+from torch.optim.optimizer import ParamsT
 
 
 class Dueling(nn.Module):
@@ -19,7 +21,7 @@ class Dueling(nn.Module):
         return outputs[:, :1] + advantages - advantages.mean(dim=1, keepdim=True)
 
 
-def with_dueling_head(network: Any) -> Any:
+def with_dueling_head[Network: nn.Module](network: Network) -> Network:
     """Change one of SB3's Q-networks. V and A share its last hidden layer."""
     layers = getattr(network, "q_net", None)
     if not (isinstance(layers, nn.Sequential) and isinstance(last := layers[-1], nn.Linear)):
@@ -30,7 +32,7 @@ def with_dueling_head(network: Any) -> Any:
 
 
 class DuelingHead:
-    def make_q_net(self) -> Any:
+    def make_q_net(self) -> stock.QNetwork:
         return with_dueling_head(super().make_q_net())  # type: ignore[misc]
 
 
@@ -58,7 +60,7 @@ def dueling_policy(policy_class: type) -> type:
 class Cnn2013(BaseFeaturesExtractor):
     """The network of Mnih et al. (2013): 16 filters of 8×8, 32 of 4×4, and 256 units."""
 
-    def __init__(self, observation_space: Any, features_dim: int = 256) -> None:
+    def __init__(self, observation_space: spaces.Box, features_dim: int = 256) -> None:
         super().__init__(observation_space, features_dim)
         if len(observation_space.shape or ()) != 3:
             raise ValueError(f"Cnn2013 needs images, not {observation_space}.")
@@ -83,7 +85,7 @@ class CentredCnn(BaseFeaturesExtractor):
     _GAIN, _DAMPING_DEVIATION = 16.0, 10 / 255
     _LARGEST_INPUT = 6.0
 
-    def __init__(self, observation_space: Any, features_dim: int = 256, n_filters: int = 16) -> None:
+    def __init__(self, observation_space: spaces.Box, features_dim: int = 256, n_filters: int = 16) -> None:
         super().__init__(observation_space, features_dim)
         if not is_image_space(observation_space):
             raise ValueError(f"CentredCnn needs stacked frames of bytes, not {observation_space}.")
@@ -111,7 +113,7 @@ class CentredCnn(BaseFeaturesExtractor):
         return self.linear(self.cnn(self.centre(observations, self.statistics[None])))
 
 
-def _n_outputs(cnn: nn.Module, observation_space: Any) -> int:
+def _n_outputs(cnn: nn.Module, observation_space: spaces.Box) -> int:
     with th.no_grad():
         return cnn(th.zeros(1, *observation_space.shape)).shape[1]
 
@@ -120,7 +122,7 @@ class Cnn2013Policy(stock.CnnPolicy):
     """SB3's `CnnPolicy` with the network of 2013."""
 
     def __init__(
-        self, *args: Any, net_arch: list[int] | None = None, features_extractor_class: Any = Cnn2013, **kwargs: Any
+        self, *args: Any, net_arch: list[int] | None = None, features_extractor_class: type = Cnn2013, **kwargs: Any
     ) -> None:
         kwargs.update(net_arch=net_arch or [], features_extractor_class=features_extractor_class)
         super().__init__(*args, **kwargs)
@@ -133,7 +135,7 @@ class RMSprop2015(th.optim.Optimizer):
     paper's 0.01 for gradients that are averaged, and not summed, over a batch of 32.
     """
 
-    def __init__(self, params: Iterable[Any], lr: float = 2.5e-4, alpha: float = 0.95, eps: float = 0.01 / 32**2):
+    def __init__(self, params: ParamsT, lr: float = 2.5e-4, alpha: float = 0.95, eps: float = 0.01 / 32**2):
         super().__init__(params, {"lr": lr, "alpha": alpha, "eps": eps})
 
     @th.no_grad()

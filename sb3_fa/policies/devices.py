@@ -1,7 +1,5 @@
 """What `device="auto"` means: a GPU if there is one, unless the CPU is faster for the network."""
 
-from typing import Any
-
 import torch as th
 from stable_baselines3.common.utils import get_device
 from torch import nn
@@ -19,7 +17,7 @@ def is_auto(device: th.device | str) -> bool:
 
 def best_device(policy: nn.Module, batch_size: int = 1) -> th.device:
     """The device for a policy that learns from batches of this size. A user's own layers go where SB3 puts them."""
-    network: Any = getattr(policy, "q_net", policy)
+    network: nn.Module = getattr(policy, "q_net", policy)
     is_dense = all(
         type(module).__module__.startswith(_KNOWN_LIBRARIES) and not isinstance(module, nn.Conv2d)
         for module in network.modules()

@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 import torch as th
+from numpy.typing import ArrayLike
 from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs
 
 from sb3_fa.errors import argument_names
 from sb3_fa.policies.base import ValuePolicy, pack_policy, unpack_policy
@@ -13,7 +15,7 @@ from sb3_fa.policies.base import ValuePolicy, pack_policy, unpack_policy
 _SHARED_LAYERS = "mlp_extractor.shared_net."
 
 
-def rebuilt(cls: Any, arguments: dict[str, Any], weights: dict[str, Any]) -> Any:
+def rebuilt[W: ArrayLike](cls: type[BasePolicy], arguments: dict[str, object], weights: dict[str, W]) -> BasePolicy:
     """`unpack_policy`, for arguments that SB3 listed in part, and for those of its older releases."""
     if issubclass(cls, ValuePolicy):
         return unpack_policy(cls, arguments, weights)
@@ -22,11 +24,12 @@ def rebuilt(cls: Any, arguments: dict[str, Any], weights: dict[str, Any]) -> Any
     if "with_bias" in names:  # ARS
         arguments["with_bias"] = any(name.endswith("bias") for name in weights)
     if "value_net.weight" in weights:
-        arguments, weights = _as_actor_critic(arguments, dict(weights), "share_features_extractor" in names)
+        weights = _as_actor_critic(arguments, dict(weights), "share_features_extractor" in names)
     return unpack_policy(cls, arguments, weights)
 
 
-def _as_actor_critic(arguments: dict[str, Any], weights: dict[str, Any], can_part: bool) -> tuple[Any, Any]:
+def _as_actor_critic[W: ArrayLike](arguments: dict[str, object], weights: dict[str, W], can_part: bool) -> dict[str, W]:
+    """The weights under their present names. Changes `arguments` to suit them."""
     for name in [name for name in weights if name.startswith("features_extractor.")]:
         # Before SB3 1.7 there was only the one name.
         actors, critics = (weights.setdefault(f"{head}_{name}", weights[name]) for head in ("pi", "vf"))
@@ -40,7 +43,7 @@ def _as_actor_critic(arguments: dict[str, Any], weights: dict[str, Any], can_par
         heads = layers[-1] if isinstance(layers[-1], dict) else {}
         arguments["net_arch"] = {head: [*shared, *heads.get(head, [])] for head in ("pi", "vf")}
         weights = {new: array for name, array in weights.items() for new in _unshared_names(name, len(shared))}
-    return arguments, weights
+    return weights
 
 
 def _unshared_names(name: str, n_shared: int) -> list[str]:
@@ -53,7 +56,7 @@ def _unshared_names(name: str, n_shared: int) -> list[str]:
     return [name]
 
 
-def recipe_of(policy: BasePolicy) -> dict[str, Any] | None:
+def recipe_of(policy: BasePolicy) -> dict[str, object] | None:
     """The arguments of `rebuilt`, or None if they would give a policy that differs in anything."""
     arguments, weights = pack_policy(policy)
     if not isinstance(policy, ValuePolicy):
@@ -68,9 +71,9 @@ def recipe_of(policy: BasePolicy) -> dict[str, Any] | None:
     return {"class": type(policy), "arguments": arguments, "weights": weights}
 
 
-def _settings(policy: th.nn.Module) -> list[Any]:
+def _settings(policy: th.nn.Module) -> list[object]:
     """The layers, their weights, and each number or array that they hold besides."""
-    settings: list[Any] = [repr(policy)]
+    settings: list[object] = [repr(policy)]
     for module in policy.modules():
         for name, value in sorted({**vars(module), **module._parameters, **module._buffers}.items()):
             if isinstance(value, th.Tensor):
@@ -82,7 +85,7 @@ def _settings(policy: th.nn.Module) -> list[Any]:
     return settings
 
 
-def action_scores(policy: Any, observations: Any) -> np.ndarray | None:
+def action_scores(policy: Any, observations: VecEnvObs) -> np.ndarray | None:
     """The logits or values of its actions, side by side if they have several dimensions. None if it shows none."""
     policy.set_training_mode(False)
     batch = policy.obs_to_tensor(observations)[0]

@@ -1,14 +1,19 @@
 """Keeping any policy's choices to the actions that a mask allows."""
 
-from typing import Any
-
 import numpy as np
+from gymnasium import Space
+from numpy.typing import ArrayLike
 
 from sb3_fa.features.layout import Layout
 from sb3_fa.policies.base import allowed_actions, masked
 
+#: True for each action that may be chosen. None allows all.
+type Masks = ArrayLike | None
+#: How a policy ranks the actions, if it shows that.
+type Scores = np.ndarray | None
 
-def restricted(probabilities: np.ndarray, action_masks: Any) -> np.ndarray:
+
+def restricted(probabilities: np.ndarray, action_masks: Masks) -> np.ndarray:
     """The probabilities given that the action is allowed. Where none of those has any, they share it evenly."""
     if action_masks is None:
         return probabilities
@@ -18,7 +23,7 @@ def restricted(probabilities: np.ndarray, action_masks: Any) -> np.ndarray:
     return kept / kept.sum(axis=1, keepdims=True)
 
 
-def by_scores(scores: Any, action_masks: Any, is_greedy: bool) -> np.ndarray:
+def by_scores(scores: np.ndarray, action_masks: Masks, is_greedy: bool) -> np.ndarray:
     """The softmax over the allowed actions, or all on the first best one."""
     scores = masked(scores, action_masks)
     if is_greedy:
@@ -34,18 +39,18 @@ def drawn(probabilities: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 def redrawn(
-    actions: np.ndarray, space: Any, action_masks: Any, scores: Any, is_greedy: bool, rng: np.random.Generator
+    actions: np.ndarray, space: Space, masks: Masks, scores: Scores, is_greedy: bool, rng: np.random.Generator
 ) -> np.ndarray:
     """`MultiDiscrete` or `MultiBinary` actions, with a new choice in each dimension whose value is masked.
 
     As in sb3-contrib, a mask has the values of each dimension side by side.
     """
     layout, n = Layout(space), len(actions)
-    allowed = allowed_actions(np.empty((n, sum(layout.counts))), action_masks)
+    allowed = allowed_actions(np.empty((n, sum(layout.counts))), masks)
     if scores is None or scores.shape != allowed.shape:
         scores, is_greedy = np.zeros(allowed.shape), False
     chosen, cuts = (actions.reshape(n, -1) - layout.low).astype(np.int64), np.cumsum(layout.counts)[:-1]
-    for indices, masks, logits in zip(chosen.T, np.split(allowed, cuts, 1), np.split(scores, cuts, 1), strict=True):
-        if not (is_kept := masks[np.arange(n), indices]).all():
-            indices[:] = np.where(is_kept, indices, drawn(by_scores(logits, masks, is_greedy), rng))
+    for indices, mask, logits in zip(chosen.T, np.split(allowed, cuts, 1), np.split(scores, cuts, 1), strict=True):
+        if not (is_kept := mask[np.arange(n), indices]).all():
+            indices[:] = np.where(is_kept, indices, drawn(by_scores(logits, mask, is_greedy), rng))
     return layout.unflatten(chosen + layout.low)

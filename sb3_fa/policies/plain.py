@@ -1,10 +1,11 @@
 """The linear policy without a basis: a table, the observation itself, or a user's features."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sb3_fa.features.bases import Flat, Lookup, check_size
 from sb3_fa.features.ranges import Ranges
@@ -22,7 +23,7 @@ class LinearPolicy(FeaturePolicy):
         be a matrix with a row per state, which needs no Python on each step.
     """
 
-    def __init__(self, *args: Any, features: Any = None, **kwargs: Any) -> None:
+    def __init__(self, *args: Any, features: Callable[..., ArrayLike] | ArrayLike | None = None, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         counts, discrete = self.layout.counts, self.layout.discrete
         is_given = ~np.isnan(self._given_bounds)
@@ -31,7 +32,10 @@ class LinearPolicy(FeaturePolicy):
             raise ValueError("`low` and `high` scale continuous dimensions, and do not apply to `features`.")
         if features is not None:
             self.ranges = Ranges(np.zeros(self.layout.size), np.ones(self.layout.size))
-            (self._build_from_function if callable(features) else self._build_from_matrix)(features)
+            if callable(features):
+                self._build_from_function(features)
+            else:
+                self._build_from_matrix(features)
         elif discrete.all() and (len(counts) == 1 or math.prod(counts) <= LARGEST_EXACT_TABLE):
             self._make_ranges(discrete_margin=0.5)
             table, n = make_tiles(self.ranges.scaling, 1, counts, [range(len(counts))], [False] * len(counts), 0)
@@ -47,7 +51,7 @@ class LinearPolicy(FeaturePolicy):
             self.ranges.refresh()
             self._build_flat(Flat(self.ranges.scaling, np.array(counts)), n, constant=-1)
 
-    def _build_from_function(self, function: Callable[[Any], Any]) -> None:
+    def _build_from_function(self, function: Callable[..., ArrayLike]) -> None:
         self._function = function
         with np.errstate(all="ignore"):
             n = np.size(function(self.layout.unflatten(np.clip(0.0, self.layout.low, self.layout.high))))
@@ -55,7 +59,7 @@ class LinearPolicy(FeaturePolicy):
         # Every weight starts at the initial value, which is exact for features that sum to 1.
         self._build_flat(Flat(np.array([np.zeros(n), np.ones(n)]), np.zeros(n, dtype=np.int64)), n, slice(None))
 
-    def _build_from_matrix(self, matrix: Any) -> None:
+    def _build_from_matrix(self, matrix: ArrayLike) -> None:
         table = np.array(matrix)
         is_numeric = table.dtype.kind in "biuf" and table.size and np.isfinite(table).all()
         if not (is_numeric and table.ndim == 2 and [len(table)] == self.layout.counts):
@@ -67,7 +71,7 @@ class LinearPolicy(FeaturePolicy):
         self._build_dense(lambda: lookup, np.ones(table.shape[1]), slice(None))
         self.default_learning_rate = 0.1 / max((lookup.table**2).sum(axis=1).max(), 1)
 
-    def _build_flat(self, flat: Flat, n_features: int, constant: Any) -> None:
+    def _build_flat(self, flat: Flat, n_features: int, constant: int | slice) -> None:
         self._build_dense(lambda: flat, np.ones(n_features), constant)
         self.default_learning_rate = 0.1 / (len(flat.counts) + 1)
 
@@ -80,6 +84,6 @@ class LinearPolicy(FeaturePolicy):
             vector[:] = result
         return vectors
 
-    def forget_bounds(self, keys: Iterable[Any]) -> None:
+    def forget_bounds(self, keys: Iterable[Hashable]) -> None:
         if self._is_scaled:
             super().forget_bounds(keys)

@@ -11,18 +11,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch as th
-from gymnasium import spaces
+from gymnasium import Space, spaces
+from numpy.typing import ArrayLike
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs
 
 from sb3_fa.features.layout import Layout
 from sb3_fa.pickles import missing_in
 from sb3_fa.policies.base import ValuePolicy, pack_policy
 from sb3_fa.policies.foreign import action_scores, rebuilt, recipe_of
 from sb3_fa.policies.linear import FeaturePolicy
-from sb3_fa.policies.masking import by_scores, drawn, redrawn, restricted
+from sb3_fa.policies.masking import Masks, Scores, by_scores, drawn, redrawn, restricted
 from sb3_fa.policies.network import ROWS_PER_PASS
-from sb3_fa.policies.normalizing import converted, observation_normalizer, picklable, seems_normalized
+from sb3_fa.policies.normalizing import Ages, converted, observation_normalizer, picklable, seems_normalized
 from sb3_fa.rules.actors import LinearOdds, TableOdds
 
 #: In place of a `VecNormalize` whose statistics were not saved.
@@ -35,11 +38,14 @@ class Agent(NamedTuple):
     policy: BasePolicy
     exploration_rate: float = 0.0
     #: The `VecNormalize` through which it must see raw observations.
-    normalizer: Any = None
+    normalizer: VecNormalize | None = None
     #: The discount that it was trained for.
     gamma: float | None = None
     #: Whether it is known to have learnt on raw observations. Without that or a `normalizer`, it sees what it is shown.
     sees_raw: bool = False
+
+
+Trained = BaseAlgorithm | BasePolicy | Agent
 
 
 class FixedPolicy(ABC):
@@ -50,32 +56,33 @@ class FixedPolicy(ABC):
     #: Whether its choices depend on `ages`.
     reads_ages = False
 
-    def __init__(self, name: str, layout: Layout, action_space: Any) -> None:
+    def __init__(self, name: str, layout: Layout, action_space: Space) -> None:
         self.name, self.layout, self.action_space = name, layout, action_space
         self.is_discrete = isinstance(action_space, spaces.Discrete)
+        self._first_action, self._n_actions = getattr(action_space, "start", 0), getattr(action_space, "n", 0)
 
     def actions(
-        self, rows: np.ndarray, rng: np.random.Generator, action_masks: Any = None, ages: Any = None
+        self, rows: np.ndarray, rng: np.random.Generator, action_masks: Masks = None, ages: Ages = None
     ) -> np.ndarray:
         """Draw an action for each flat observation. The other arguments are those of `probabilities`."""
         if self.is_discrete:
             indices = drawn(self.probabilities(rows, action_masks, ages), rng)
-            return (indices + self.action_space.start).astype(self.action_space.dtype)
+            return (indices + self._first_action).astype(self.action_space.dtype)
         actions = self._other_actions(rows, rng, ages)
         if action_masks is None or isinstance(self.action_space, spaces.Box):
             return actions
         return redrawn(actions, self.action_space, action_masks, *self._preferences(rows, ages), rng)
 
-    def _other_actions(self, rows: np.ndarray, rng: np.random.Generator, ages: Any) -> np.ndarray:
+    def _other_actions(self, rows: np.ndarray, rng: np.random.Generator, ages: Ages) -> np.ndarray:
         """`actions`, where they are not `Discrete`, with no regard to masks."""
         raise NotImplementedError
 
-    def _preferences(self, rows: np.ndarray, ages: Any) -> tuple[np.ndarray | None, bool]:
+    def _preferences(self, rows: np.ndarray, ages: Ages) -> tuple[Scores, bool]:
         """Its `action_scores`, and whether it takes the best one."""
         return None, False
 
     @abstractmethod
-    def probabilities(self, rows: np.ndarray, action_masks: Any = None, ages: Any = None) -> np.ndarray:
+    def probabilities(self, rows: np.ndarray, action_masks: Masks = None, ages: Ages = None) -> np.ndarray:
         """The probability of each action.
 
         :param action_masks: True for each action that may be chosen.
@@ -83,7 +90,7 @@ class FixedPolicy(ABC):
         """
 
     @abstractmethod
-    def portable(self) -> Any:
+    def portable(self) -> object:
         """What a checkpoint keeps, for `fixed_policy` to take back."""
 
     def fingerprint(self) -> str:
@@ -94,15 +101,15 @@ class FixedPolicy(ABC):
         """Its probabilities for compiled code, if that is possible."""
         return None
 
-    def _one_hot(self, actions: Any) -> np.ndarray:
-        matches = np.reshape(actions, (-1, 1)) == self.action_space.start + np.arange(self.action_space.n)
+    def _one_hot(self, actions: ArrayLike) -> np.ndarray:
+        matches = np.reshape(actions, (-1, 1)) == self._first_action + np.arange(self._n_actions)
         for row in np.flatnonzero(~matches.any(axis=1))[:1]:
             raise ValueError(f"`{self.name}` chose {np.ravel(actions)[row]}, which is not in {self.action_space}.")
         return matches.astype(np.float64)
 
 
 def fixed_policy(
-    name: str, source: Any, deterministic: bool, layout: Layout, action_space: Any, shown_by: Any = None
+    name: str, source: Any, deterministic: bool, layout: Layout, action_space: Space, shown_by: object = None
 ) -> FixedPolicy:
     """Make sense of the argument `name`: a model, a policy, a function, action probabilities, or None.
 
@@ -117,9 +124,10 @@ def fixed_policy(
     if isinstance(source, dict) and "normalizer" in source:
         policy = source.get("policy") or rebuilt(source["class"], source["arguments"], source["weights"])
         # One that shared the env's statistics goes on sharing them, as they change.
-        normalizer = shown_by if source.get("shares_env") and shown_by not in (None, UNKNOWN) else source["normalizer"]
+        shares_env = source.get("shares_env")
+        normalizer = shown_by if shares_env and isinstance(shown_by, VecNormalize) else source["normalizer"]
         source = Agent(policy, source["exploration_rate"], normalizer, sees_raw=source.get("sees_raw", False))
-    if isinstance(source, BaseAlgorithm | BasePolicy | Agent):
+    if isinstance(source, Trained):
         return _Agent(name, layout, action_space, source, deterministic, shown_by)
     if callable(source):
         return _Function(name, layout, action_space, source)
@@ -129,10 +137,10 @@ def fixed_policy(
 class _Uniform(FixedPolicy):
     exploration = 1.0
 
-    def probabilities(self, rows: np.ndarray, action_masks: Any = None, ages: Any = None) -> np.ndarray:
-        return restricted(np.full((len(rows), self.action_space.n), 1 / self.action_space.n), action_masks)
+    def probabilities(self, rows: np.ndarray, action_masks: Masks = None, ages: Ages = None) -> np.ndarray:
+        return restricted(np.full((len(rows), self._n_actions), 1 / self._n_actions), action_masks)
 
-    def _other_actions(self, rows: np.ndarray, rng: np.random.Generator, ages: Any) -> np.ndarray:
+    def _other_actions(self, rows: np.ndarray, rng: np.random.Generator, ages: Ages) -> np.ndarray:
         actions = self._action_layout
         draws = rng.uniform(actions.low, actions.high + actions.discrete, (len(rows), actions.size))
         return actions.unflatten(np.where(actions.discrete, np.floor(draws), draws))
@@ -145,11 +153,11 @@ class _Uniform(FixedPolicy):
         return None
 
     def compiled_odds(self) -> TableOdds:
-        return TableOdds(np.zeros((1, self.action_space.n)), *np.zeros((2, self.layout.size)))
+        return TableOdds(np.zeros((1, self._n_actions)), *np.zeros((2, self.layout.size)))
 
 
 class _Table(FixedPolicy):
-    def __init__(self, name: str, layout: Layout, action_space: Any, source: Any) -> None:
+    def __init__(self, name: str, layout: Layout, action_space: Space, source: ArrayLike) -> None:
         super().__init__(name, layout, action_space)
         if not self.is_discrete:
             raise ValueError(f"`{name}` must be a model, a policy or a function for the actions {action_space}.")
@@ -160,7 +168,7 @@ class _Table(FixedPolicy):
                 f"`{name}` must be a model, a policy, a function or action probabilities, not {source!r}. "
                 "`sb3_fa.load_agent` opens a saved model."
             ) from error
-        n_actions, counts = int(action_space.n), layout.counts
+        n_actions, counts = int(self._n_actions), layout.counts
         shapes = [(n_actions,), *([(math.prod(counts), n_actions), (*counts, n_actions)] if all(counts) else [])]
         if self._given.shape not in shapes:
             raise ValueError(
@@ -175,11 +183,11 @@ class _Table(FixedPolicy):
             strides[:] = [math.prod(counts[i + 1 :]) for i in range(layout.size)]
         self._odds = TableOdds(np.ascontiguousarray(table / sums), np.where(layout.discrete, layout.low, 0), strides)
 
-    def probabilities(self, rows: np.ndarray, action_masks: Any = None, ages: Any = None) -> np.ndarray:
+    def probabilities(self, rows: np.ndarray, action_masks: Masks = None, ages: Ages = None) -> np.ndarray:
         table, low, strides = self._odds
         return restricted(table[((rows - low) @ strides).astype(np.int64)], action_masks)
 
-    def portable(self) -> Any:
+    def portable(self) -> object:
         return self._given.tolist()
 
     def compiled_odds(self) -> TableOdds:
@@ -187,27 +195,27 @@ class _Table(FixedPolicy):
 
 
 class _Function(FixedPolicy):
-    def __init__(self, name: str, layout: Layout, action_space: Any, function: Callable[[Any], Any]) -> None:
+    def __init__(self, name: str, layout: Layout, action_space: Space, function: Callable[..., ArrayLike]) -> None:
         super().__init__(name, layout, action_space)
         self._function = function
 
-    def probabilities(self, rows: np.ndarray, action_masks: Any = None, ages: Any = None) -> np.ndarray:
+    def probabilities(self, rows: np.ndarray, action_masks: Masks = None, ages: Ages = None) -> np.ndarray:
         return restricted(self._one_hot(self._choices(rows)), action_masks)
 
-    def _other_actions(self, rows: np.ndarray, rng: np.random.Generator, ages: Any) -> np.ndarray:
+    def _other_actions(self, rows: np.ndarray, rng: np.random.Generator, ages: Ages) -> np.ndarray:
         return self._choices(rows).astype(self.action_space.dtype)
 
     def _choices(self, rows: np.ndarray) -> np.ndarray:
         # The function may overwrite one array with each choice.
         actions = [copy.copy(self._function(self.layout.unflatten(row))) for row in rows]
-        shape = self.action_space.shape
+        shape = self.action_space.shape or ()
         for action in actions:
             # A tuple is most likely what `predict` returns.
             if isinstance(action, tuple) or np.size(action) != math.prod(shape):
                 raise ValueError(f"`{self.name}` must return one action of {self.action_space}, not {action!r}.")
         return np.array([np.reshape(action, shape) for action in actions])
 
-    def portable(self) -> Any:
+    def portable(self) -> object:
         return self._function
 
     def fingerprint(self) -> str:
@@ -219,12 +227,12 @@ class _Function(FixedPolicy):
 
 class _Agent(FixedPolicy):
     def __init__(
-        self, name: str, layout: Layout, action_space: Any, source: Any, deterministic: bool, shown_by: Any
+        self, name: str, layout: Layout, action_space: Space, source: Trained, deterministic: bool, shown_by: object
     ) -> None:
         super().__init__(name, layout, action_space)
         self._source, self._deterministic = source, deterministic
-        if hasattr(source, "_solve_if_needed"):  # its weights may be waiting for a solve that Ctrl-C cut short
-            source._solve_if_needed()
+        if solve := getattr(source, "_solve_if_needed", None):  # its weights may wait for one that Ctrl-C cut short
+            solve()
         self._policy: Any = source if isinstance(source, BasePolicy) else source.policy
         self._normalizer = observation_normalizer(source)
         has_env = getattr(source, "env", None) is not None
@@ -235,7 +243,7 @@ class _Agent(FixedPolicy):
                 "Open it with `sb3_fa.load_agent`, which finds them or takes `vec_normalize`."
             )
         knows_its_view = self._normalizer is not None or self._sees_raw
-        self._shown_by = shown_by if knows_its_view and shown_by is not UNKNOWN else self._normalizer
+        self._shown_by = shown_by if knows_its_view and isinstance(shown_by, VecNormalize | None) else self._normalizer
         self.reads_ages = self._shown_by is not self._normalizer
         if isinstance(source, Agent) and isinstance(self._policy, ValuePolicy):
             self._policy.exploration_rate = source.exploration_rate
@@ -249,34 +257,32 @@ class _Agent(FixedPolicy):
                 f"`{name}` is for {theirs.space} and {self._policy.action_space}, "
                 f"but the env has {layout.space} and {action_space}."
             )
-        self._reads_our_rows = list(theirs.shapes) == list(layout.shapes)
+        self._reads_our_rows = list(theirs.shapes) == list(layout.shapes) and self._shown_by is self._normalizer
 
     def _seems_normalized(self) -> bool:
-        optimizer: Any = getattr(getattr(self._policy, "actor", self._policy), "optimizer", None)
+        optimizer = getattr(getattr(self._policy, "actor", self._policy), "optimizer", None)
         return seems_normalized(getattr(self._source, "__dict__", {}), lambda: optimizer and optimizer.state_dict())
 
     @property
     def _exploration_rate(self) -> float:
         return float(getattr(self._source, "exploration_rate", 0.0))
 
-    def _observations(self, rows: np.ndarray, ages: Any) -> Any:
+    def _observations(self, rows: np.ndarray, ages: Ages) -> VecEnvObs:
         return converted(self.layout.unflatten(rows), self._shown_by, self._normalizer, ages)
 
-    def probabilities(self, rows: np.ndarray, action_masks: Any = None, ages: Any = None) -> np.ndarray:
-        if action_masks is not None or ages is not None or len(rows) <= ROWS_PER_PASS:
-            return self._probabilities(self._observations(rows, ages), action_masks)
-        batches = np.split(rows, range(ROWS_PER_PASS, len(rows), ROWS_PER_PASS))
-        return np.concatenate([self.probabilities(batch) for batch in batches])
-
-    def _probabilities(self, observations: Any, action_masks: Any) -> np.ndarray:
-        policy = self._policy
+    def probabilities(self, rows: np.ndarray, action_masks: Masks = None, ages: Ages = None) -> np.ndarray:
+        if action_masks is None and ages is None and len(rows) > ROWS_PER_PASS:
+            batches = np.split(rows, range(ROWS_PER_PASS, len(rows), ROWS_PER_PASS))
+            return np.concatenate([self.probabilities(batch) for batch in batches])
+        policy, observations = self._policy, self._observations(rows, ages)
         if isinstance(policy, ValuePolicy):
-            return policy.action_probabilities(
-                policy.layout.flatten(observations)[0], self._deterministic, action_masks
-            )
-        if not self._deterministic and hasattr(policy, "get_distribution"):
-            return by_scores(action_scores(policy, observations), action_masks, is_greedy=False)
-        greedy, uniform = self._one_hot(policy.predict(observations, deterministic=True)[0]), 1 / self.action_space.n
+            own_rows, _ = policy.layout.flatten(observations)
+            return policy.action_probabilities(own_rows, self._deterministic, action_masks)
+        is_drawn = not self._deterministic and hasattr(policy, "get_distribution")
+        if is_drawn and (scores := action_scores(policy, observations)) is not None:
+            return by_scores(scores, action_masks, is_greedy=False)
+        greedy = self._one_hot(policy.predict(observations, deterministic=True)[0])
+        uniform = np.array(1 / self._n_actions)
         if action_masks is not None:
             uniform = restricted(np.zeros_like(greedy), action_masks)
             if (is_barred := ~(greedy * uniform).any(axis=1)).any():
@@ -285,10 +291,10 @@ class _Agent(FixedPolicy):
         epsilon = 0.0 if self._deterministic else self._exploration_rate
         return (1 - epsilon) * greedy + epsilon * uniform
 
-    def _preferences(self, rows: np.ndarray, ages: Any) -> tuple[np.ndarray | None, bool]:
+    def _preferences(self, rows: np.ndarray, ages: Ages) -> tuple[Scores, bool]:
         return action_scores(self._policy, self._observations(rows, ages)), self._deterministic
 
-    def _other_actions(self, rows: np.ndarray, rng: np.random.Generator, ages: Any) -> np.ndarray:
+    def _other_actions(self, rows: np.ndarray, rng: np.random.Generator, ages: Ages) -> np.ndarray:
         observations = self._observations(rows, ages)
         if self._deterministic:
             return self._policy.predict(observations, deterministic=True)[0]
@@ -299,7 +305,7 @@ class _Agent(FixedPolicy):
             generator.manual_seed(seed)
             return self._policy.predict(observations, deterministic=False)[0]
 
-    def portable(self) -> Any:
+    def portable(self) -> object:
         # A recipe outlasts SB3's releases and the policy's device, as the pickled object may not.
         return {
             **(recipe_of(self._policy) or {"policy": self._policy}),
@@ -315,7 +321,6 @@ class _Agent(FixedPolicy):
 
     def compiled_odds(self) -> LinearOdds | None:
         policy = self._policy
-        reads_our_rows = self._reads_our_rows and self._shown_by is self._normalizer
-        if not (isinstance(policy, FeaturePolicy) and policy.make_inputs is None and reads_our_rows):
+        if not (isinstance(policy, FeaturePolicy) and policy.make_inputs is None and self._reads_our_rows):
             return None
         return LinearOdds(policy.new_values(), policy.code.copy(), self._deterministic, self._exploration_rate)

@@ -4,12 +4,16 @@ import base64
 import functools
 import json
 import threading
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import cloudpickle
 import torch as th
+from stable_baselines3.common.type_aliases import PyTorchObs
 
 from sb3_fa.pickles import BYTECODE, require, unpickled
+
+if TYPE_CHECKING:
+    from sb3_fa.policies.base import ValuePolicy
 
 _one_at_a_time = threading.Lock()
 
@@ -17,13 +21,11 @@ _one_at_a_time = threading.Lock()
 class QNet(th.nn.Module):
     """Gives a policy's values for a batch of tensors, as SB3's `q_net` does. In all else it stands for the policy."""
 
-    policy: Any
-
-    def __init__(self, policy: Any) -> None:
+    def __init__(self, policy: ValuePolicy) -> None:
         super().__init__()
         self.policy = policy
 
-    def forward(self, observations: Any) -> th.Tensor:
+    def forward(self, observations: PyTorchObs) -> th.Tensor:
         return self.policy.tensor_values(observations)
 
     def state_dict(self, *args: Any, **kwargs: Any) -> Any:
@@ -44,7 +46,7 @@ def is_recording() -> bool:
     return th.compiler.is_exporting() or th.jit.is_tracing()
 
 
-def recorded_values(policy: Any, rows: th.Tensor) -> th.Tensor:
+def recorded_values(policy: ValuePolicy, rows: th.Tensor) -> th.Tensor:
     """`policy.evaluate`, as one node of a graph that holds all of the policy."""
     if th.jit.is_tracing() or th.onnx.is_in_onnx_export():
         raise ValueError(f"ONNX cannot hold the compiled features of {type(policy).__name__}. `torch.export` can.")
@@ -68,7 +70,7 @@ def _(rows: th.Tensor, description: str, state: list[th.Tensor], n_outputs: int)
 
 
 @functools.lru_cache(maxsize=4)
-def _described(description: str) -> tuple[Any, list[str]]:
+def _described(description: str) -> tuple[ValuePolicy, list[str]]:
     bytecode, text, names = json.loads(description)
     recipe = unpickled(base64.b64decode(text), "policy", bytecode == BYTECODE)
     require(recipe)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch as th
 
 from sb3_fa.errors import check_count
 from sb3_fa.features.layout import Layout
@@ -61,17 +62,11 @@ class TilePolicy(FeaturePolicy):
         self._make_ranges(discrete_margin=0.5, is_fixed=wraps)
         for i in np.flatnonzero(wraps & ~np.isfinite(self.ranges.known).all(axis=0))[:1]:
             raise ValueError(f"Dimension {i} is unbounded, so `wrap` needs its period from `low` and `high`.")
-        tiles, n_features = make_tiles(
-            self.ranges.scaling,
-            n_tilings,
-            tile_counts,
-            groups,
-            wraps.tolist(),
-            None if hash_size is None else check_count("hash_size", hash_size),
-        )
+        hash_size = None if hash_size is None else check_count("hash_size", hash_size)
+        tiles, n_features = make_tiles(self.ranges.scaling, n_tilings, tile_counts, groups, wraps.tolist(), hash_size)
         self._build_sparse(tiles, n_features, n_active=len(tiles.origins))
 
-    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
+    def _load_from_state_dict(self, state: dict[str, th.Tensor], prefix: str, *args: object) -> None:
         if self.has_default_pairs and not any(FOLLOWING in name for name in state):
             raise ValueError(
                 "These weights are for one joint tiling, the default when they were saved. Open the file with `load`, "
@@ -93,7 +88,7 @@ def is_grouped_by_default(layout: Layout) -> bool:
     return len(default_groups(_cells(layout, [_N_TILES] * layout.size))) > 1
 
 
-def lean_tiles(size: int) -> dict[str, Any]:
+def lean_tiles(size: int) -> dict[str, object]:
     """The arguments of small groups for least squares, whose time grows with the square of the active tiles."""
     groups = itertools.combinations(range(size), 2 if size <= _MOST_LEAN_PAIRED_DIMENSIONS else 1)
     return {"groups": list(groups), "n_tilings": 4, "n_tiles": 4}
@@ -109,7 +104,7 @@ def _dimensions(name: str, indices: Any, size: int) -> list[int]:
     return [int(i) for i in indices]
 
 
-def _wraps(wrap: Any, size: int) -> np.ndarray:
+def _wraps(wrap: bool | Sequence[int] | None, size: int) -> np.ndarray:
     flags = np.asarray(False if wrap is None else wrap)
     if flags.dtype != bool:
         if flags.shape == (size,) and set(flags.tolist()) == {0, 1}:
