@@ -143,8 +143,9 @@ class Run:
             reach = decay / max(1 - decay, 1e-9)
             return SparseFading(rule, self._step_factors, self._tally, method.memory, method.gamma, reach)
         # Control has to keep moving for longer than prediction does.
-        n_sharing = float(policy.weights.size if self._model._target is None else 1)
-        n_sharing = n_sharing if policy.is_linear else _NETWORK_SHARING
+        n_sharing = _NETWORK_SHARING
+        if policy.is_linear:
+            n_sharing = float(policy.weights.size if self._model._target is None else 1)
         return DenseFading(rule, self._step_factors, method.memory, n_sharing)
 
     def _empty_trace(self, values: Any) -> Any:
