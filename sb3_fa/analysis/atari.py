@@ -7,16 +7,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_fa.envs.atari import SIDE
+from sb3_fa.envs.atari_games import SIDE
 from sb3_fa.envs.atari_ids import game_spec, noted_preprocessing
 from sb3_fa.errors import check_count, check_names, check_number
 from sb3_fa.policies import AtariLinearPolicy
 from sb3_fa.policies.normalizing import observation_normalizer
+from sb3_fa.policies.target import Agent
 from sb3_fa.training.games import make_game
 
+type Baselines = Mapping[str, tuple[float, float]]
 #: The scores of random and of human play in Mnih et al. (2013).
 BASELINES = {
     "BeamRider": (354, 7456),
@@ -30,7 +34,7 @@ BASELINES = {
 _MOST_ENVS, _N_ACTIONS = 10, 18
 
 
-def human_normalized(game: str, score: float, baselines: Mapping[str, tuple[float, float]] = BASELINES) -> float:
+def human_normalized(game: str, score: float, baselines: Baselines = BASELINES) -> float:
     """The score on a scale from 0 for random play to 1 for human play."""
     check_names("game", [game], baselines)
     random, human = baselines[game]
@@ -51,7 +55,7 @@ class AtariScores(NamedTuple):
 
 
 def evaluate_atari(
-    model: Any,
+    model: BaseAlgorithm | BasePolicy | Agent | None,
     env_id: str,
     n_episodes: int = 30,
     *,
@@ -59,8 +63,8 @@ def evaluate_atari(
     noop_max: int = 30,
     max_frames: int = 18_000,
     seed: int = 0,
-    baselines: Mapping[str, tuple[float, float]] = BASELINES,
-    **env_kwargs: Any,
+    baselines: Baselines = BASELINES,
+    **env_kwargs: object,
 ) -> AtariScores:
     """Play whole games with unclipped rewards, in a new env of the kind that the model reads.
 
@@ -78,7 +82,7 @@ def evaluate_atari(
     epsilon = check_number("epsilon", epsilon, 0, 1)
     if observation_normalizer(model):
         raise ValueError("The model was trained under `VecNormalize`, and this protocol shows the frames as they are.")
-    policy = getattr(model, "policy", model)
+    policy: Any = getattr(model, "policy", model)
     if policy is not None and not hasattr(policy, "predict"):
         raise ValueError(f"`model` must be a model or a policy, not {model!r}. `load_agent` opens a checkpoint.")
     settings = {"noop_max": noop_max, "max_num_frames_per_episode": check_count("max_frames", max_frames)}
@@ -91,9 +95,8 @@ def evaluate_atari(
         env.close()
     game, mean = game_name(env_id), float(scores.mean())
     error = float(scores.std(ddof=1)) / math.sqrt(n_episodes) if n_episodes > 1 else math.nan
-    return AtariScores(
-        game, scores, mean, error, human_normalized(game, mean, baselines) if game in baselines else None
-    )
+    normalized = human_normalized(game, mean, baselines) if game in baselines else None
+    return AtariScores(game, scores, mean, error, normalized)
 
 
 def game_name(env_id: str) -> str:
@@ -101,7 +104,7 @@ def game_name(env_id: str) -> str:
     return re.sub("(?:^|_)(.)", lambda match: match[1].upper(), game_spec(env_id).kwargs["game"])
 
 
-def _env_for(policy: Any, env_id: str, n_episodes: int, given: dict[str, Any]) -> VecEnv:
+def _env_for(policy: BasePolicy | None, env_id: str, n_episodes: int, given: dict[str, Any]) -> VecEnv:
     whole_games = {"terminal_on_life_loss": False, "clip_reward": False}
     if policy is None:
         return make_game(env_id, **{**whole_games, **given})
@@ -111,14 +114,14 @@ def _env_for(policy: Any, env_id: str, n_episodes: int, given: dict[str, Any]) -
         if "frame_skip" not in settings | given:
             raise ValueError("The model learnt on an env of your own, and does not know its `frame_skip`. Give that.")
         return make_game(env_id, **{**settings, "features": policy.kind, **given})
-    if (space.shape or ())[1:] != (SIDE, SIDE):
+    if space.shape is None or space.shape[1:] != (SIDE, SIDE):
         raise ValueError(f"The model reads {space}. It needs stacked 84×84 frames, or AtariLinearPolicy.")
     # A network is faster on a batch. With equal shares, no env plays on for long after its last game.
     n_envs = max(n for n in range(1, _MOST_ENVS + 1) if n_episodes % n == 0)
     return make_game(env_id, **{"n_envs": n_envs, "n_stack": space.shape[0], **settings, **whole_games, **given})
 
 
-def _fitted_to(env: VecEnv, policy: Any) -> Any:
+def _fitted_to(env: VecEnv, policy: BasePolicy | None) -> BasePolicy | None:
     if isinstance(policy, AtariLinearPolicy) and policy.observation_space != env.observation_space:
         policy = policy.reading(env.observation_space)
     ours = env.observation_space, env.action_space
@@ -133,7 +136,7 @@ def _fitted_to(env: VecEnv, policy: Any) -> Any:
 class _Player(NamedTuple):
     """ε-greedy, with a draw for each env."""
 
-    policy: Any
+    policy: BasePolicy | None
     action_space: Any
     epsilon: float
     rng: np.random.Generator

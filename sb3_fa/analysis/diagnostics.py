@@ -1,12 +1,13 @@
 """What the least-squares equations tell about an estimate."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse, special
 
 from sb3_fa.algorithms import LSTDQ
+from sb3_fa.data import Transitions
 from sb3_fa.errors import check_count, check_number
 from sb3_fa.solvers.equations import Equations, stream_terms
 from sb3_fa.solvers.solve import excited, restricted, solve
@@ -60,7 +61,7 @@ def td_stability(model: Evaluator, learning_rate: float | None = None) -> Stabil
 
 
 def start_value_interval(
-    model: Evaluator, data: Any, level: float = 0.95, n_resamples: int = 2000, seed: int | None = 0
+    model: Evaluator, data: object, level: float = 0.95, n_resamples: int = 2000, seed: int | None = 0
 ) -> Interval:
     """The mean value of the data's start states, with a bootstrap interval over episodes.
 
@@ -109,7 +110,7 @@ def start_value_interval(
     return Interval(estimate, float(low), float(high), len(start_values))
 
 
-def uncovered_share(model: LSTDQ, data: Any) -> float:
+def uncovered_share(model: LSTDQ, data: object) -> float:
     """The share of the target policy's actions, in the states that the data reach, that the data never cover.
 
     An action is covered where each of its features there has occurred with that action. For a table, that is where the
@@ -133,12 +134,12 @@ def uncovered_share(model: LSTDQ, data: Any) -> float:
     return float(uncovered / n_states)
 
 
-def _give_ranges(model: Evaluator, data: Any) -> None:
+def _give_ranges(model: Evaluator, data: Transitions) -> None:
     """A model with no experience takes its ranges from the data. Any other keeps its features."""
     if not (model.policy.ranges.is_warm and model.policy.ranges.n_seen[0]):
         model._learn_ranges_from(data)
 
 
-def _check_evaluator(model: Any) -> None:
+def _check_evaluator(model: object) -> None:
     if not isinstance(model, Evaluator):
         raise ValueError(f"This needs an LSTD or an LSTDQ, not {type(model).__name__}.")

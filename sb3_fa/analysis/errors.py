@@ -1,33 +1,40 @@
 """Value error, against exact values or the returns of rollouts."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import gymnasium as gym
 import numpy as np
+from gymnasium import Env
+from numpy.typing import ArrayLike
+from stable_baselines3.common.type_aliases import GymEnv
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs
 
+from sb3_fa.algorithms import DQN
 from sb3_fa.data.steps import Steps, read_steps
-from sb3_fa.envs.exact import read_table
+from sb3_fa.envs.exact import NoTableError, read_table
 from sb3_fa.errors import check_number
 from sb3_fa.features.layout import Layout
 from sb3_fa.policies.target import fixed_policy
 from sb3_fa.rules.updates import WHOLE_EPISODE
+from sb3_fa.training.base import ValueAlgorithm
 from sb3_fa.training.masks import masks_by_state
 from sb3_fa.training.rollout import collect
 
 # A return counts only if the part that truncation cut off has less than this weight.
 _MOST_CUT_OFF = 0.01
+type Model = ValueAlgorithm | DQN
 
 
 class ReferenceValues(NamedTuple):
     """A batch of observations with their values. Without `weights`, they all count alike."""
 
-    observations: Any
+    observations: VecEnvObs | ArrayLike
     values: np.ndarray
     weights: np.ndarray | None = None
 
 
-def value_error(model: Any, reference: ReferenceValues) -> float:
+def value_error(model: Model, reference: ReferenceValues) -> float:
     """√VE: the root of the weighted mean of (v − v̂)²."""
     observations, values, weights = ReferenceValues(*reference)
     estimates = model.value(observations)
@@ -37,7 +44,7 @@ def value_error(model: Any, reference: ReferenceValues) -> float:
 
 
 def true_values(
-    env: gym.Env | str, policy: Any = None, *, gamma: float, behavior_policy: Any = None, deterministic: bool = True
+    env: Env | str, policy: object = None, *, gamma: float, behavior_policy: object = None, deterministic: bool = True
 ) -> ReferenceValues:
     """A policy's exact values on a textbook or toy-text env, weighted by the time spent in each state.
 
@@ -53,7 +60,7 @@ def true_values(
     states, layout = np.arange(table.n_observations), Layout(task.observation_space)
     masks = masks_by_state(env, len(states))
 
-    def probabilities(name: str, source: Any, is_greedy: bool) -> np.ndarray:
+    def probabilities(name: str, source: object, is_greedy: bool) -> np.ndarray:
         followed = fixed_policy(name, source, is_greedy, layout, task.action_space)
         return followed.probabilities(states[:, None] * 1.0, masks)
 
@@ -62,9 +69,18 @@ def true_values(
     return ReferenceValues(states, *table.as_observed(target, behavior, check_number("gamma", gamma, 0, 1)))
 
 
+def exact_values(model: ValueAlgorithm, task: Env) -> ReferenceValues | None:
+    """The `true_values` that a model with a target policy estimates. None if the task has no table."""
+    behavior, greedy = getattr(model, "behavior_policy", None), model.target_deterministic
+    try:
+        return true_values(task, model.target_policy, gamma=model.gamma, behavior_policy=behavior, deterministic=greedy)
+    except NoTableError:
+        return None
+
+
 def rollout_values(
-    env: Any,
-    policy: Any = None,
+    env: GymEnv | str,
+    policy: object = None,
     *,
     gamma: float,
     n_steps: int = 20_000,

@@ -9,14 +9,14 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
-from stable_baselines3.common.monitor import Monitor, ResultsWriter
+from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvObs, VecEnvStepReturn
 
-from sb3_fa.envs.atari_games import Game, NativeGame, PlainGame
+from sb3_fa.envs.atari_games import SIDE, Game, NativeGame, PlainGame
 from sb3_fa.envs.atari_ids import game_spec, id_settings, note_preprocessing
+from sb3_fa.envs.monitor import monitor_file
 from sb3_fa.errors import check_count, check_number
 
-SIDE = 84
 #: The 2013 paper scales the screen to 110×84, and keeps the square that shows the playing area.
 UNCROPPED_HEIGHT, CROP = 110, slice(18, 18 + SIDE)
 _NO_FRAME_LIMIT = 2**30
@@ -71,15 +71,11 @@ def make_atari_vec_env(
         raise ValueError(f"{spec.id} has continuous actions. Use SB3's `make_atari_env` for it.")
     check_number("repeat_action_probability", settings["repeat_action_probability"], 0, 1)
     limit = settings["max_num_frames_per_episode"]
-    settings.update(
-        max_num_frames_per_episode=check_count(
-            "max_num_frames_per_episode", _NO_FRAME_LIMIT if limit is None else limit
-        ),
-        frameskip=check_count("frame_skip", frame_skip),
-    )
+    limit = _NO_FRAME_LIMIT if limit is None else check_count("max_num_frames_per_episode", limit)
+    settings.update(max_num_frames_per_episode=limit, frameskip=check_count("frame_skip", frame_skip))
     # ale-py's native env has no way to take these.
     is_plain = settings["mode"] or settings["difficulty"] or spec.additional_wrappers
-    view = (UNCROPPED_HEIGHT, SIDE, CROP) if crop else (SIDE, SIDE, slice(None))
+    view = (UNCROPPED_HEIGHT, CROP) if crop else (SIDE, slice(None))
     games: list[Game] = [
         (PlainGame if is_plain else NativeGame)(spec, settings, check_count("noop_max", noop_max, low=0), *view)
         for _ in range(check_count("n_envs", n_envs))
@@ -99,7 +95,7 @@ class AtariVecEnv(VecEnv):
     def __init__(
         self,
         games: list[Game],
-        spec: Any,
+        spec: EnvSpec,
         n_stack: int,
         terminal_on_life_loss: bool,
         clip_reward: bool,
@@ -111,10 +107,8 @@ class AtariVecEnv(VecEnv):
         space = spaces.Box(0, 255, (n_stack, SIDE, SIDE), np.uint8)
         super().__init__(len(games), space, spaces.Discrete(len(games[0].meanings)))
         self.metadata = {**self.metadata, "render_fps": 15}  # type: ignore[dict-item]
-        self._start_time, self._writer = time.time(), None
-        if monitor_dir is not None:
-            header: dict[str, Any] = {"t_start": self._start_time, "env_id": spec.id}
-            self._writer = ResultsWriter(os.path.join(monitor_dir, f"0.{Monitor.EXT}"), header)
+        self._start_time = time.time()
+        self._writer = monitor_file(monitor_dir, self._start_time, spec.id)
 
     def reset(self) -> VecEnvObs:
         self._stacks = np.zeros((self.num_envs, *self.observation_space.shape), np.uint8)  # type: ignore[misc]
@@ -140,7 +134,7 @@ class AtariVecEnv(VecEnv):
         self._stacks[:, :-1] = self._stacks[:, 1:]
         lives = [game.lives for game in self._games]
         rewards = np.array([game.receive() for game in self._games], np.float32)
-        dones, infos = np.zeros(self.num_envs, dtype=bool), list[dict[str, Any]]()
+        dones, infos = np.zeros(self.num_envs, dtype=bool), list[dict[str, object]]()
         for env, (game, stack) in enumerate(zip(self._games, self._stacks, strict=True)):
             stack[-1] = game.frame
             has_lost_life = self._ends_with_life and 0 < game.lives < lives[env]
@@ -167,10 +161,10 @@ class AtariVecEnv(VecEnv):
         if self._writer:
             self._writer.close()
 
-    def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
+    def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[object]:
         return [getattr(self, attr_name) for _ in self._get_indices(indices)]
 
-    def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
+    def set_attr(self, attr_name: str, value: object, indices: VecEnvIndices = None) -> None:
         raise ValueError("A native Atari env is set up when it is made. Use SB3's `make_atari_env` to change one.")
 
     def env_method(self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any) -> list[Any]:

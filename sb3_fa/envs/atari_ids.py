@@ -53,7 +53,7 @@ def mean_skip(frameskip: int | tuple[int, int]) -> int:
     return frameskip if isinstance(frameskip, int) else round((sum(frameskip) - 1) / 2)
 
 
-def changed_settings(made: EnvSpec | None) -> dict[str, Any]:
+def changed_settings(made: EnvSpec | None) -> dict[str, object]:
     """What `gym.make` was given beyond the id, by the spec of the env that it made."""
     if made is None or made.id not in gym.registry:
         return {}
@@ -61,12 +61,12 @@ def changed_settings(made: EnvSpec | None) -> dict[str, Any]:
     return {name: made.kwargs[name] for name in _GAME_SETTINGS if made.kwargs.get(name) != registered.get(name)}
 
 
-def note_preprocessing(space: spaces.Space, env_id: str | None, **settings: Any) -> None:
+def note_preprocessing(space: spaces.Space, env_id: str | None, **settings: object) -> None:
     """Keep an env's arguments with its space, which any model saves, so that the env can be built again from an id."""
     vars(space).update(atari_id=env_id, atari_preprocessing=settings)
 
 
-def noted_preprocessing(space: Any, env_id: str) -> dict[str, Any]:
+def noted_preprocessing(space: spaces.Space | None, env_id: str) -> dict[str, Any]:
     """The arguments for an env of this id. Another id than the model's own brings its own game settings."""
     is_same = getattr(space, "atari_id", None) == game_spec(env_id).id
     noted = getattr(space, "atari_preprocessing", {})

@@ -36,7 +36,7 @@ class AtariLinearWrapper(gym.ObservationWrapper, gym.utils.RecordConstructorArgs
     """Shows the RAM, or the last screens as colour numbers from 0 to 127. See `make_atari_linear_env`."""
 
     def __init__(self, env: gym.Env, features: str = DEFAULT_FEATURES, frame_skip: int = 5, noop_max: int = 30) -> None:
-        settings: Any = {"features": features, "frame_skip": frame_skip, "noop_max": noop_max}
+        settings: dict[str, Any] = {"features": features, "frame_skip": frame_skip, "noop_max": noop_max}
         gym.utils.RecordConstructorArgs.__init__(self, **settings)
         super().__init__(env)
         check_names("`features`", [features], FRAMES_NEEDED)
@@ -62,7 +62,7 @@ class AtariLinearWrapper(gym.ObservationWrapper, gym.utils.RecordConstructorArgs
         self.observation(observation)  # the first screen stands for the one before it too
         return self.observation(observation), info
 
-    def observation(self, observation: Any) -> np.ndarray:
+    def observation(self, observation: object) -> np.ndarray:
         if self._shows_ram:
             return self._game.ale.getRAM()
         self._screens[:-1] = self._screens[1:]

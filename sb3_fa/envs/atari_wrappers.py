@@ -3,6 +3,7 @@
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 from stable_baselines3.common.atari_wrappers import AtariWrapper, WarpFrame
 from stable_baselines3.common.env_util import unwrap_wrapper
 
@@ -16,5 +17,5 @@ class CroppedAtariWrapper(gym.ObservationWrapper):
         super().__init__(AtariWrapper(env, **kwargs))
         unwrap_wrapper(self.env, WarpFrame).height = UNCROPPED_HEIGHT  # type: ignore[union-attr]
 
-    def observation(self, observation: Any) -> Any:
+    def observation(self, observation: np.ndarray) -> np.ndarray:
         return observation[CROP]

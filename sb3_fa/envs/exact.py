@@ -2,7 +2,7 @@
 
 import collections
 import copy
-from typing import Any
+from typing import Any, SupportsFloat, SupportsInt
 
 import gymnasium as gym
 import numpy as np
@@ -30,18 +30,9 @@ def _refusal(env: gym.Env, reason: str) -> NoTableError:
     return NoTableError(f"{env} {reason}. Use `rollout_values`.")
 
 
-def has_table(env: gym.Env) -> bool:
-    try:
-        read_table(env)
-    except NoTableError:
-        return False
-    return True
-
-
 def read_table(env: gym.Env) -> TransitionTable:
     """The table of a textbook or toy-text env, as its wrappers show it."""
-    task: Any = env.unwrapped
-    layers = [env]
+    task, layers = env.unwrapped, [env]
     while isinstance(layers[-1], gym.Wrapper):
         layers.append(layers[-1].env)
     meddlers = [each for each in layers[:-1] if not (isinstance(each, _ONLOOKERS) or _runs_as(each, gym.Wrapper))]
@@ -64,14 +55,14 @@ def read_table(env: gym.Env) -> TransitionTable:
     return _table(outcomes, start)
 
 
-def _copied(env: gym.Env) -> Any:
+def _copied[Env: gym.Env](env: Env) -> Env:
     try:
         return copy.deepcopy(env)
     except TypeError as error:
         raise _refusal(env, f"cannot be copied, to check it against its table ({error})") from error
 
 
-def _runs_as(env: Any, cls: Any) -> bool:
+def _runs_as(env: gym.Env, cls: type[gym.Env]) -> bool:
     return (type(env).step, type(env).reset) == (cls.step, cls.reset)
 
 
@@ -85,17 +76,17 @@ def _table(outcomes: Outcomes, start: np.ndarray, shown: np.ndarray | None = Non
     return TransitionTable(moves.tocsr(), rewards, start, shown)
 
 
-def _with_fickle_passenger(taxi: Any, outcomes: Outcomes, start: np.ndarray) -> TransitionTable:
+def _with_fickle_passenger(taxi: TaxiEnv, outcomes: Outcomes, start: np.ndarray) -> TransitionTable:
     """A second copy of the states is for a passenger who will choose another destination on the first move aboard."""
     n, n_places = len(start), len(taxi.locs)
     both: Outcomes = collections.defaultdict(list, outcomes)
     for (state, action), each in outcomes.items():
         *square, passenger, destination = taxi.decode(state)
         for p, next_state, *rest in each:
-            *next_square, next_passenger, _ = taxi.decode(next_state)
+            row, column, rider, _ = taxi.decode(next_state)
             landings = [n + next_state]
-            if passenger == n_places and next_square != square:
-                landings = [taxi.encode(*next_square, next_passenger, d) for d in range(n_places) if d != destination]
+            if passenger == n_places and [row, column] != square:
+                landings = [taxi.encode(row, column, rider, d) for d in range(n_places) if d != destination]
             both[n + state, action] += [(p / len(landings), landing, rest[0], bool(rest[1])) for landing in landings]
     shares = np.array([1 - taxi.fickle_probability, taxi.fickle_probability])
     return _table(both, np.kron(shares, start), np.kron(shares, np.eye(n)))
@@ -104,7 +95,7 @@ def _with_fickle_passenger(taxi: Any, outcomes: Outcomes, start: np.ndarray) -> 
 def _hold_against_steps(env: gym.Env, outcomes: Outcomes, start: np.ndarray) -> None:
     """Play a copy at random, and refuse the table if the steps are not the ones that it describes."""
     played, rng = _copied(env), np.random.default_rng(0)
-    task: Any = played.unwrapped
+    task = played.unwrapped
     task.render_mode, n_actions = None, len(outcomes) // len(start)
     uniform = np.full((len(start), n_actions), 1 / n_actions)
     reachable = np.flatnonzero(_table(outcomes, start).distribution(uniform))
@@ -135,11 +126,11 @@ def _hold_against_steps(env: gym.Env, outcomes: Outcomes, start: np.ndarray) -> 
                 )
 
 
-def _state(env: gym.Env, observation: Any, n_states: int) -> int:
+def _state(env: gym.Env, observation: int, n_states: int) -> int:
     if np.ndim(observation) or observation not in range(n_states):
         raise _refusal(env, "shows other observations than the states of its table")
     return int(observation)
 
 
-def _outcome(next_state: Any, reward: Any, terminated: Any) -> tuple[int, float, bool]:
+def _outcome(next_state: SupportsInt, reward: SupportsFloat, terminated: object) -> tuple[int, float, bool]:
     return int(next_state), float(np.float32(reward)), bool(terminated)

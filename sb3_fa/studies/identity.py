@@ -30,7 +30,7 @@ from sb3_fa.envs.simulator import Simulator
 from sb3_fa.policies.normalizing import observation_normalizer
 
 # Clocks, and generators that each run seeds anew. On another class, such a name may well be a setting.
-_INCIDENTAL: dict[Any, set[str]] = {
+_INCIDENTAL: dict[type | types.UnionType, set[str]] = {
     gym.Env | gym.Space: {"_np_random", "_np_random_seed"},
     Monitor: {"t_start"},
     CompiledEnv: {"_rng"},
@@ -53,16 +53,17 @@ _FIRST_MODULES = {
 _LARGEST_CHOSEN_SEED = 2**96
 # The paths through code or objects that refer to each other can be beyond counting.
 _MOST_VISITS = 16
+type Generator = np.random.Generator | np.random.RandomState | random.Random
 
 
-def digest(value: Any) -> str:
+def digest(value: object) -> str:
     return Survey(value).digest
 
 
 class Survey:
     """One walk over a value and the user's code in it: its digest, and the ways out of it that the walk has met."""
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: object) -> None:
         self.has_own_code = False
         #: The libraries' modules.
         self.modules: set[str] = set()
@@ -71,12 +72,12 @@ class Survey:
         #: What the user's functions look up, and the modules that they import only when called.
         self.names: set[str] = set()
         self.imports: set[str] = set()
-        self.generators: dict[int, Any] = {}
+        self.generators: dict[int, Generator] = {}
         self._path: set[int] = set()
-        self._visits: dict[int, list[Any]] = {}
+        self._visits: dict[int, list[object]] = {}
         self.digest = hashlib.sha256(repr(self._describe(value)).encode()).hexdigest()
 
-    def _describe(self, value: Any) -> Any:
+    def _describe(self, value: object) -> object:
         """Plain data. A pickle would not do: a lambda's has its line number, and a named function's lacks its code."""
         if isinstance(value, str | PurePath):
             self.texts.add(str(value))
@@ -100,7 +101,7 @@ class Survey:
         self._path.remove(id(value))
         return described
 
-    def _describe_parts(self, value: Any) -> Any:
+    def _describe_parts(self, value: object) -> object:
         describe = self._describe
         if inspect.isclass(value) or inspect.isfunction(value):
             return self._describe_code(value)
@@ -133,7 +134,7 @@ class Survey:
             return describe(_chosen_state(value) or type(value))
         return self._describe_object(value)
 
-    def _describe_object(self, value: Any) -> Any:
+    def _describe_object(self, value: Any) -> object:
         describe = self._describe
         if is_jitted(value):
             return describe(value.py_func)
@@ -155,14 +156,14 @@ class Survey:
             return describe(kind)
         return describe([list(part) if isinstance(part, Iterator) else part for part in recipe])
 
-    def _describe_key(self, key: Any) -> str:
+    def _describe_key(self, key: object) -> str:
         return repr(key) if " at 0x" not in repr(key) else repr(self._describe(key))
 
-    def _describe_code(self, value: Any) -> Any:
+    def _describe_code(self, value: type | types.FunctionType) -> object:
         """A library's class or function is its name. A user's own is also its code, and what that refers to."""
         name = f"{_FIRST_MODULES.get(value.__module__, value.__module__)}.{value.__qualname__}"
         is_installed = self._is_installed(str(value.__module__))
-        if inspect.isclass(value):
+        if isinstance(value, type):
             members = {key: item for key, item in vars(value).items() if _is_written_member(key, item)}
             return name if is_installed else self._describe([name, value.__bases__, members])
         cells = [cell.cell_contents if cell != types.CellType() else None for cell in value.__closure__ or ()]
@@ -171,7 +172,7 @@ class Survey:
             return self._describe([name, captured])
         return self._describe([value.__code__, captured, self._used_by(value)])
 
-    def _used_by(self, function: Any) -> dict[str, Any]:
+    def _used_by(self, function: types.FunctionType) -> dict[str, object]:
         """The globals that a function reads, and what it reads of the user's modules among them."""
         codes = list(_nested(function.__code__))
         names = {name for code in codes for name in code.co_names}
@@ -206,26 +207,26 @@ def is_installed(module: str) -> bool:
     return module != "__main__" and (is_known or "-packages" in source)
 
 
-def essential(owner: Any, attributes: dict[str, Any]) -> dict[str, Any]:
+def essential(owner: object, attributes: Mapping[str, object]) -> dict[str, object]:
     """Those of an object's attributes that a run depends on."""
     incidental = {name for kind, names in _INCIDENTAL.items() if isinstance(owner, kind) for name in names}
     return {name: value for name, value in attributes.items() if name not in incidental}
 
 
-def _is_written_member(name: str, member: Any) -> bool:
+def _is_written_member(name: str, member: object) -> bool:
     """Python's own entries in a class hold addresses and line numbers."""
     is_pythons = name in ("_abc_impl", "__annotate_func__", "__annotate__")
     return not is_pythons and (not name.startswith("__") or inspect.isfunction(member))
 
 
-def _acting_parts(agent: Any) -> list[Any]:
+def _acting_parts(agent: Any) -> list[object]:
     policy = getattr(agent, "policy", agent)
     acting = [getattr(agent, name, None) for name in ("exploration_rate", "target_policy", "target_deterministic")]
     statistics = getattr(observation_normalizer(agent), "obs_rms", None)
     return [type(agent), repr(policy), getattr(policy, "_arguments", {}), policy.state_dict(), acting, statistics]
 
 
-def _chosen_state(generator: Any) -> Any:
+def _chosen_state(generator: Generator) -> Mapping[str, object] | None:
     """None if it may differ in each process."""
     if not isinstance(generator, np.random.Generator):
         return None

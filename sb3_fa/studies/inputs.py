@@ -7,13 +7,14 @@ import hashlib
 import importlib.util
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 import joblib
 import numpy as np
+from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from sb3_fa.envs.vec_env import CompiledVecEnv
@@ -68,7 +69,7 @@ def named_files(survey: Survey) -> set[str]:
     return {key for path in paths if os.path.isfile(path) and (key := _key(path))}
 
 
-def env_data(new_env: Any) -> list[tuple[int, str, str]]:
+def env_data(new_env: Callable[[], GymEnv]) -> list[tuple[int, str, str]]:
     """A hash of each attribute of a new env and its wrappers, wherever its value came from.
 
     Text and generators are left out, and so is whatever differs between two new envs, such as a clock.
@@ -77,7 +78,7 @@ def env_data(new_env: Any) -> list[tuple[int, str, str]]:
     return sorted(first & second)
 
 
-def _attributes(env: Any) -> set[tuple[int, str, str]]:
+def _attributes(env: GymEnv) -> set[tuple[int, str, str]]:
     base = env.unwrapped if isinstance(env, VecEnv) else env
     if isinstance(base, DummyVecEnv | CompiledVecEnv):
         base = base.envs[0] if isinstance(base, DummyVecEnv) else base.get_attr("unwrapped", 0)[0]

@@ -6,7 +6,7 @@ import json
 import os
 import warnings
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -114,7 +114,7 @@ class Folder:
             )
         return tables
 
-    def _checks(self, group: dict[int, Kept]) -> dict[int, tuple[Any, ...]]:
+    def _checks(self, group: dict[int, Kept]) -> dict[int, tuple[Setup, int, Kept, set[str], int]]:
         """The arguments of `_check` for one point's runs of one format."""
         first, kept = next(iter(group.items()))
         if kept.start is None:

@@ -8,14 +8,14 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 from stable_baselines3 import A2C, DDPG, DQN, PPO, SAC, TD3
 from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.vec_env import DummyVecEnv
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from sb3_fa.algorithms import ALGORITHMS
-from sb3_fa.analysis import ReferenceValues, true_values
+from sb3_fa.analysis.errors import ReferenceValues, exact_values
 from sb3_fa.envs.atari_ids import game_spec, is_atari
-from sb3_fa.envs.exact import has_table
 from sb3_fa.envs.vec_env import OWN_WRAPPERS, CompiledVecEnv, has_step_limit
 from sb3_fa.errors import check_count, check_names
 from sb3_fa.studies.identity import digest
@@ -28,9 +28,11 @@ from sb3_fa.training.steppers import CompiledStepper
 
 _MOST_SEEDS = 2**24
 _BY_NAME = {"a2c": A2C, "ddpg": DDPG, "dqn": DQN, "ppo": PPO, "sac": SAC, "td3": TD3, **ALGORITHMS}
+#: Exact values, by a digest of their task and policies.
+type References = dict[str, ReferenceValues | None]
 
 
-def seed_list(seeds: Any) -> list[int]:
+def seed_list(seeds: int | Iterable[int]) -> list[int]:
     if not isinstance(seeds, Iterable) or isinstance(seeds, str):
         return list(range(check_count("seeds", seeds, high=_MOST_SEEDS)))
     listed = [check_count("seeds", seed, low=0) for seed in seeds]
@@ -39,7 +41,7 @@ def seed_list(seeds: Any) -> list[int]:
     return listed
 
 
-def grid_points(grid: Any) -> list[dict[str, Any]]:
+def grid_points(grid: object) -> list[dict[str, object]]:
     """Every combination of a grid's values, or those of each grid in a list."""
     points = []
     for part in grid if isinstance(grid, list) and grid else [grid or {}]:
@@ -54,8 +56,8 @@ def grid_points(grid: Any) -> list[dict[str, Any]]:
     return points
 
 
-def setup_at(point: dict[str, Any], shared: dict[str, Any], references: dict[str, Any]) -> Setup:
-    """Builds a model once, so that a bad setting shows before any run. `references` keeps exact values for reuse."""
+def setup_at(point: dict[str, object], shared: dict[str, Any], references: References) -> Setup:
+    """Builds a model once, so that a bad setting shows before any run. It adds to `references`, for reuse."""
     settings = dict(shared)
     for name, value in point.items():
         outer, _, inner = name.partition(".")
@@ -85,39 +87,39 @@ def setup_at(point: dict[str, Any], shared: dict[str, Any], references: dict[str
         return _tried(setup, reference, references)
 
 
-def _tried(setup: Setup, reference: Any, references: dict[str, Any]) -> Setup:
+def _tried(setup: Setup, reference: ReferenceValues | None, references: References) -> Setup:
     model = setup.new_model(0)
     task = _plain_task(model.env)
     if setup.total_timesteps is None and getattr(task, "is_endless", False) and not has_step_limit(model.env):
         raise ValueError(f"{task} never ends. Give `total_timesteps`, or a `max_episode_steps` in `env_kwargs`.")
     if reference is None and getattr(model, "_target", None) is not None and task is not None:
-        policies = {"policy": model.target_policy, "deterministic": model.target_deterministic}
-        policies.update(behavior_policy=getattr(model, "behavior_policy", None), gamma=model.gamma)
-        key = digest([setup.env, setup.env_kwargs, policies])
-        reference = references[key] if key in references else references.setdefault(key, _exact(task, policies))
+        policies = model.target_policy, model.target_deterministic, getattr(model, "behavior_policy", None)
+        key = digest([setup.env, setup.env_kwargs, policies, model.gamma])
+        reference = references[key] if key in references else references.setdefault(key, exact_values(model, task))
     suits_threads = isinstance(model, OnlineAlgorithm) and not isinstance(model, LeastSquares)
     suits_threads = suits_threads and isinstance(model.learn(0)._run.stepper, CompiledStepper)
     model.env.close()
     return setup._replace(reference=reference, suits_threads=suits_threads)
 
 
-def _mapping(name: str, value: Any) -> Any:
+def _mapping(name: str, value: object) -> Any:
     if not isinstance(value, Mapping | None):
         raise ValueError(f"`{name}` must map names to values, not {value!r}.")
     return value or {}
 
 
-def _portable(env: Any, env_kwargs: dict[str, Any]) -> Any:
+def _portable[Env](env: Env | str, env_kwargs: dict[str, Any]) -> Env | EnvSpec:
     """An id as its spec, since a worker may not know an env that the user's script has registered."""
     if not isinstance(env, str):
         return env
     if is_atari(env):
         return game_spec(env)
-    with gym.make(env, **env_kwargs) as made:  # resolves "module:id" and ids with no version
-        return gym.spec(made.spec.id)  # type: ignore[union-attr]
+    made = gym.make(env, **env_kwargs)  # resolves "module:id" and ids with no version
+    made.close()
+    return gym.spec(made.spec.id)  # type: ignore[union-attr]
 
 
-def _plain_task(env: Any) -> Any:
+def _plain_task(env: VecEnv) -> gym.Env | None:
     """The env itself, if no wrapper changes its observations or rewards."""
     if isinstance(env, CompiledVecEnv):
         return env.get_attr("unwrapped", 0)[0]
@@ -125,7 +127,3 @@ def _plain_task(env: Any) -> Any:
     while isinstance(task, (*OWN_WRAPPERS, Monitor, ReportFinalMask)):
         task = task.env
     return None if isinstance(task, gym.Wrapper) else task
-
-
-def _exact(task: Any, policies: dict[str, Any]) -> ReferenceValues | None:
-    return true_values(task, **policies) if has_table(task) else None

@@ -5,6 +5,7 @@ import contextlib
 import copy
 import math
 import zlib
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -15,17 +16,19 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import unwrap_wrapper
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper, VecMonitor, is_vecenv_wrapped
 
 from sb3_fa.analysis import ReferenceValues, value_error
-from sb3_fa.envs.atari_ids import is_atari, shows_screen
+from sb3_fa.envs.atari_ids import is_atari
 from sb3_fa.envs.monitor import keep_returns_exact
 from sb3_fa.envs.vec_env import EPISODES_PER_CALL, CompiledVecEnv, compiled_if_possible
 from sb3_fa.errors import DivergenceError
 from sb3_fa.studies.identity import digest
 from sb3_fa.studies.streams import alone, reseeded
 from sb3_fa.studies.workers import Stop
-from sb3_fa.training.games import game_settings, make_game
+from sb3_fa.training.games import built_if_atari
 from sb3_fa.training.online import OnlineAlgorithm
 from sb3_fa.training.pacing import EPISODES_UNTIL_DUE, NEVER, STEPS_UNTIL_DUE
 
@@ -47,8 +50,8 @@ class Setup(NamedTuple):
     """All that a run depends on, but for its seed."""
 
     algo: Any
-    policy: Any
-    env: Any
+    policy: str | type[BasePolicy]
+    env: EnvSpec | GymEnv | Callable[..., GymEnv]
     env_kwargs: dict[str, Any]
     kwargs: dict[str, Any]
     total_timesteps: int | None
@@ -58,21 +61,18 @@ class Setup(NamedTuple):
     #: Whether the learning is all compiled, so that it neither holds Python's lock nor touches a global generator.
     suits_threads: bool = False
 
-    def new_env(self) -> Any:
-        if isinstance(self.env, EnvSpec) and is_atari(self.env):
-            settings = game_settings(self.policy, self.kwargs.get("policy_kwargs"))
-            if settings or shows_screen(self.env):
-                return make_game(self.env, **{**settings, **self.env_kwargs})
-        if isinstance(self.env, EnvSpec):
-            env = gym.make(self.env, **{"disable_env_checker": True, **self.env_kwargs})
-            return compiled_if_possible(env)
-        return self._given_env()
+    def new_env(self) -> GymEnv:
+        env = self.env
+        if not isinstance(env, EnvSpec):
+            env = env(**self.env_kwargs) if callable(env) else copy.deepcopy(env)
+            return _monitored(env) if isinstance(env, VecEnv) else env
+        if is_atari(env):
+            env = built_if_atari(env, self.policy, self.kwargs.get("policy_kwargs"), **self.env_kwargs)
+        if isinstance(env, VecEnv):
+            return env
+        return compiled_if_possible(gym.make(env, **{"disable_env_checker": True, **self.env_kwargs}))
 
-    def _given_env(self) -> Any:
-        env: Any = self.env(**self.env_kwargs) if callable(self.env) else copy.deepcopy(self.env)
-        return _monitored(env) if isinstance(env, VecEnv) else env
-
-    def policy_functions(self) -> dict[str, Any]:
+    def policy_functions(self) -> dict[str, object]:
         given = {name: self.kwargs.get(name) for name in ("target_policy", "behavior_policy")}
         return {name: f for name, f in given.items() if callable(f) and not isinstance(f, th.nn.Module)}
 
@@ -122,7 +122,7 @@ def run(setup: Setup, seed: int, stop: Stop, until: int | None = None) -> Outcom
             model.env.close()
         if not isinstance(model, OnlineAlgorithm):
             has_diverged |= not all(parameter.isfinite().all() for parameter in model.policy.parameters())
-        outcome = Outcome(recorder.table(has_diverged), recorder.start(), model.num_timesteps)
+        outcome = Outcome(recorder.table(has_diverged), recorder.start or [], model.num_timesteps)
         vars(model).clear()  # it is in a cycle, so its weights would stay until a full collection
         return outcome
 
@@ -139,10 +139,13 @@ class _Recorder(BaseCallback):
     def __init__(self, setup: Setup, stop: Stop, until: int | None) -> None:
         super().__init__()
         self._setup, self._limit = setup, setup.n_episodes or NEVER
-        self._episodes: Any = []
+        self._episodes = collections.deque[dict[str, float]]()
+        #: The timestep of each episode's end. Where it is left empty, the episodes follow each other.
+        self._ends: list[int] = []
         self._errors: dict[int, float] = {}
         self._stop, self._until = stop, NEVER if until is None else until
-        self._start: list[str] | None = [] if until is None else None
+        #: None until it is noted. A run that ends within its start has its table for a record.
+        self.start: list[str] | None = [] if until is None else None
         self._start_steps = min(max(int(_START_SHARE * (setup.total_timesteps or NEVER)), _LEAST_START), _MOST_START)
         self._start_episodes = math.ceil(_START_SHARE * self._limit)
 
@@ -157,29 +160,26 @@ class _Recorder(BaseCallback):
     def _on_step(self) -> bool:
         for info in self.locals["infos"]:
             if "episode" in info and len(self._episodes) < self._limit:
-                self._episodes.append({**info["episode"], "timestep": self.num_timesteps})
+                self._episodes.append(dict(info["episode"]))
+                self._ends.append(self.num_timesteps)
                 self._measure()
         return self._goes_on()
 
     def _goes_on(self) -> bool:
         self._stop.check()
         n, timestep = len(self._episodes), self.model.num_timesteps
-        if self._start is None and (timestep >= self._start_steps or n >= self._start_episodes):
-            self._start = self._state()
-        if self._start is not None and timestep >= self._until:
+        if self.start is None and (timestep >= self._start_steps or n >= self._start_episodes):
+            self.start = self._state()
+        if self.start is not None and timestep >= self._until:
             raise _FarEnough
         return n < self._limit
-
-    def start(self) -> list[str]:
-        """A run that has ended within its start has its table for a record."""
-        return self._start or []
 
     def _state(self) -> list[str]:
         """What the table does not show: the episode under way, and what has been learnt."""
         env, weights = self.model.env, 0
         for parameter in self.model.policy.parameters():
             weights = zlib.crc32(np.ascontiguousarray(parameter.detach().cpu().numpy()).data, weights)
-        so_far: Any = env.simulator.running if isinstance(env, CompiledVecEnv) else None
+        so_far: object = env.simulator.running if isinstance(env, CompiledVecEnv) else None
         if isinstance(env, DummyVecEnv) and (monitor := unwrap_wrapper(env.envs[0], Monitor)):
             so_far = sum(monitor.rewards)  # type: ignore[attr-defined]
         parts = self.model.num_timesteps, *map(self.locals.get, ("new_obs", "rewards")), so_far, weights
@@ -190,14 +190,12 @@ class _Recorder(BaseCallback):
         if reference is not None and n and n % self._setup.eval_every == 0 and n not in self._errors:
             self._errors[n] = value_error(self.model, reference)
 
-    def _timesteps(self, lengths: np.ndarray) -> Any:
-        return [episode["timestep"] for episode in self._episodes]
-
     def table(self, has_diverged: bool) -> np.ndarray:
         n = len(self._episodes)
         table = np.full((n + (has_diverged or n == 0), len(COLUMNS)), np.nan)
         table[:n, 1], table[:n, 2] = ([episode[key] for episode in self._episodes] for key in "rl")
-        table[:n, 0], table[n:, 0], table[:, 4] = self._timesteps(table[:n, 2]), self.model.num_timesteps, has_diverged
+        table[:n, 0], table[n:, 0] = self._ends or table[:n, 2].cumsum(), self.model.num_timesteps
+        table[:, 4] = has_diverged
         for number, error in self._errors.items():
             table[number - 1, 3] = error
         if len(table) > n and self._setup.reference is not None:
@@ -209,23 +207,20 @@ class _ChunkRecorder(_Recorder):
     """Lets an on-line algorithm run on between measurements, and reads its own list of episodes."""
 
     def _on_training_start(self) -> None:
-        self._episodes = self.model.ep_info_buffer = collections.deque()
+        self.model.ep_info_buffer = self._episodes
         self.model._stats_window_size = EPISODES_PER_CALL
 
     def steps_until_due(self) -> int:
-        return (self._start_steps if self._start is None else self._until) - self.model.num_timesteps
+        return (self._start_steps if self.start is None else self._until) - self.model.num_timesteps
 
     def episodes_until_due(self) -> int:
         n, every = len(self._episodes), self._setup.eval_every
-        last = self._start_episodes if self._start is None else self._limit
+        last = self._start_episodes if self.start is None else self._limit
         return min(last - n, NEVER if self._setup.reference is None else every - n % every)
 
     def _on_step(self) -> bool:
         self._measure()
         return self._goes_on()
-
-    def _timesteps(self, lengths: np.ndarray) -> Any:
-        return lengths.cumsum()
 
 
 STEPS_UNTIL_DUE[_ChunkRecorder] = _ChunkRecorder.steps_until_due

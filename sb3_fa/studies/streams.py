@@ -5,24 +5,24 @@ import io
 import pickle
 import random
 import threading
+import types
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import cloudpickle
 import numpy as np
 import threadpoolctl
 import torch as th
 
-from sb3_fa.studies.identity import Survey
+from sb3_fa.studies.identity import Generator, Survey
 
 _global_state = threading.Lock()
 
 
-def reseeded(function: Any, seeds: np.random.SeedSequence) -> Any:
+def reseeded[Function](function: Function, seeds: np.random.SeedSequence) -> Function:
     """A copy of a user's function, in which each generator that it carries along has a new stream."""
 
     class Pickler(cloudpickle.Pickler):
-        def reducer_override(self, value: Any) -> Any:
+        def reducer_override(self, value: object) -> object:
             if isinstance(value, np.random.Generator):
                 return np.random.default_rng, (seeds.spawn(1)[0],)
             if type(value) in (np.random.RandomState, random.Random):
@@ -34,7 +34,7 @@ def reseeded(function: Any, seeds: np.random.SeedSequence) -> Any:
 
 
 @contextlib.contextmanager
-def alone(seed: int, functions: Iterable[Any]) -> Iterator[None]:
+def alone(seed: int, functions: Iterable[object]) -> Iterator[None]:
     """One run at a time in this process, with the global generators and those that the functions reach to itself.
 
     A copy of a function from an imported module still draws from that module's generators. The run gets one core,
@@ -51,12 +51,12 @@ def alone(seed: int, functions: Iterable[Any]) -> Iterator[None]:
         yield
 
 
-def _seed(generator: Any, seed: int, undo: contextlib.ExitStack) -> None:
+def _seed(generator: Generator | types.ModuleType, seed: int, undo: contextlib.ExitStack) -> None:
     if isinstance(generator, np.random.Generator):
         bits = generator.bit_generator
         undo.callback(setattr, bits, "state", bits.state)
         bits.state = type(bits)(seed).state
-    elif hasattr(generator, "get_state"):
+    elif hasattr(generator, "get_state") and hasattr(generator, "set_state"):
         undo.callback(generator.set_state, generator.get_state())
         generator.seed(seed)
     elif not isinstance(generator, random.SystemRandom):

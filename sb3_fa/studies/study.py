@@ -3,10 +3,13 @@
 import contextlib
 import numbers
 import os
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.type_aliases import GymEnv
 
 from sb3_fa.analysis import ReferenceValues
 from sb3_fa.studies.identity import digest
@@ -22,21 +25,21 @@ if TYPE_CHECKING:
 
 
 def run_many(
-    algo: Any,
-    policy: Any,
-    env: Any,
+    algo: str | type[BaseAlgorithm] | None,
+    policy: str | type[BasePolicy] | None,
+    env: str | GymEnv | Callable[..., GymEnv] | None,
     total_timesteps: int | None = None,
     *,
     n_episodes: int | None = None,
     seeds: int | Iterable[int] = 10,
-    grid: dict[str, Any] | list[dict[str, Any]] | None = None,
+    grid: Mapping[str, object] | Sequence[Mapping[str, object]] | None = None,
     n_jobs: int = -1,
     out: str | os.PathLike | None = None,
-    env_kwargs: dict[str, Any] | None = None,
+    env_kwargs: Mapping[str, object] | None = None,
     reference: ReferenceValues | None = None,
     eval_every: int = 1,
     progress_bar: bool = True,
-    **kwargs: Any,
+    **kwargs: object,
 ) -> "pd.DataFrame":  # noqa: UP037 - `inspect.signature` would evaluate it, and pandas is imported late
     """Run an independent learner for each seed at each point of a grid, and return a row per episode.
 
@@ -61,7 +64,7 @@ def run_many(
 
     shared = {"algo": algo, "policy": policy, "env": env, "env_kwargs": env_kwargs, "reference": reference, **kwargs}
     shared.update(total_timesteps=total_timesteps, n_episodes=n_episodes, eval_every=eval_every)
-    points, seeds, references = grid_points(grid), seed_list(seeds), {}  # type: ignore[var-annotated]
+    points, seeds, references = grid_points(grid), seed_list(seeds), dict[str, ReferenceValues | None]()
     with contextlib.ExitStack() as stack:
         files = {} if out is None else stack.enter_context(watching())
         setups = [setup_at(point, shared, references) for point in points]
@@ -97,7 +100,9 @@ def _work(setup: Setup, seed: int, named: set[str] | None, stop: Stop) -> tuple[
         return run(setup, seed, stop, NEVER), files
 
 
-def _frame(points: list[dict[str, Any]], seeds: list[int], tables: list[np.ndarray], has_errors: bool) -> Any:
+def _frame(
+    points: list[dict[str, object]], seeds: list[int], tables: list[np.ndarray], has_errors: bool
+) -> pd.DataFrame:
     import pandas as pd
 
     names = dict.fromkeys(name for point in points for name in point)
@@ -110,10 +115,10 @@ def _frame(points: list[dict[str, Any]], seeds: list[int], tables: list[np.ndarr
     return frame.astype(types).drop(columns=[] if has_errors else "value_error")
 
 
-def _labels(values: list[Any]) -> list[Any]:
+def _labels(values: list[object]) -> list[object]:
     """Values that a frame can group by. Different ones that would read the same, as lambdas do, are numbered."""
 
-    def label(value: Any) -> Any:
+    def label(value: object) -> object:
         if value is None or isinstance(value, str | numbers.Real | np.bool_):
             return value
         is_data = isinstance(value, dict | list | tuple | np.ndarray) or type(value).__repr__ is not object.__repr__

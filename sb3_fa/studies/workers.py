@@ -1,8 +1,7 @@
 """Handing jobs to joblib, so that none outlives the call that started it."""
 
 import threading
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
 
 import joblib
 
@@ -17,7 +16,7 @@ class Abandoned(Exception):
 class Stop(threading.Event):
     """Tells the threads that nobody waits for them. joblib kills a process, but cannot kill a thread."""
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type[Stop], tuple[()]]:
         return Stop, ()
 
     def check(self) -> None:
@@ -30,7 +29,9 @@ class Workers:
         self._n_jobs = n_jobs
         self._prefer = "threads" if suits_threads and joblib.effective_n_jobs(n_jobs) <= _MOST_THREADS else None
 
-    def map(self, work: Callable[..., Any], jobs: dict[int, tuple[Any, ...]], take: Callable[[int, Any], None]) -> None:
+    def map[T](
+        self, work: Callable[..., T], jobs: Mapping[int, tuple[object, ...]], take: Callable[[int, T], None]
+    ) -> None:
         """Call `work(*job, stop)` for each job, and `take` here with its number and its result, as they come."""
         if not jobs:
             return
@@ -47,5 +48,5 @@ class Workers:
             raise
 
 
-def _numbered(number: int, work: Callable[..., Any], *job: Any) -> tuple[int, Any]:
+def _numbered[T](number: int, work: Callable[..., T], *job: object) -> tuple[int, T]:
     return number, work(*job)

@@ -1,6 +1,7 @@
 """From an Atari id to the env that a model reads."""
 
 import functools
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium as gym
@@ -17,26 +18,33 @@ from sb3_fa.policies import AtariLinearPolicy, CnnPolicy
 from sb3_fa.training.checkpoint import Checkpoint
 
 
-def _is_a(policy: Any, cls: type) -> bool:
+def _is_a(policy: object, cls: type) -> bool:
     return issubclass(policy, cls) if isinstance(policy, type) else policy == cls.__name__
 
 
-def game_settings(policy: Any, policy_kwargs: dict[str, Any] | None) -> dict[str, Any]:
-    """What a new model needs of its env, given its policy's name or class."""
+def built_if_atari[Env](
+    env: Env, policy: object = None, policy_kwargs: Mapping[str, object] | None = None, /, **settings: Any
+) -> Env | VecEnv:
+    """For an Atari id, the env that a new policy of this name or class reads. Anything else stays as it is.
+
+    That is the linear agents' env for `AtariLinearPolicy`, and else DQN's if the id shows the screen.
+    """
+    if not isinstance(env, str | EnvSpec):
+        return env
+    if _is_a(policy, AtariLinearPolicy):
+        return make_game(env, **{"features": (policy_kwargs or {}).get("features", DEFAULT_FEATURES), **settings})
+    return make_game(env, **settings) if shows_screen(env) else env
+
+
+def game_for[Env](policy: object, policy_kwargs: Mapping[str, object] | None, env: Env) -> Env | VecEnv:
+    """`built_if_atari`, for a model whose other policies take a game as it is."""
     is_linear = _is_a(policy, AtariLinearPolicy)
-    return {"features": (policy_kwargs or {}).get("features", DEFAULT_FEATURES)} if is_linear else {}
-
-
-def game_for(policy: Any, policy_kwargs: dict[str, Any] | None, env: Any) -> Any:
-    """For an Atari id, the env that a policy for screens reads. Anything else stays as it is."""
-    if isinstance(env, str) and (settings := game_settings(policy, policy_kwargs)):
-        return make_game(env, **settings)
-    if _is_a(policy, AtariLinearPolicy) and _shows_grey(env):
+    if is_linear and _shows_grey(env):
         raise ValueError("AtariLinearPolicy needs the screen in colour, but the env shows it in grey. Give its id.")
-    return built_if_atari(env) if _is_a(policy, CnnPolicy) else env
+    return built_if_atari(env, policy, policy_kwargs) if is_linear or _is_a(policy, CnnPolicy) else env
 
 
-def _shows_grey(env: Any) -> bool:
+def _shows_grey(env: object) -> bool:
     """Its space does not tell, since three grey frames have the shape of one in colour."""
     if isinstance(env, VecEnv):
         return isinstance(env.unwrapped, DummyVecEnv) and _shows_grey(env.unwrapped.envs[0])
@@ -48,11 +56,6 @@ def _shows_grey(env: Any) -> bool:
     return getattr(env, "_obs_type", None) == "grayscale"
 
 
-def built_if_atari(env: Any) -> Any:
-    """The standard preprocessed env for an Atari id that shows the screen. Anything else stays as it is."""
-    return make_atari_vec_env(env) if isinstance(env, str) and shows_screen(env) else env
-
-
 def make_game(env_id: str | EnvSpec, n_envs: int = 1, **settings: Any) -> VecEnv:
     """The linear agents' env if `features` is among the settings, and else DQN's."""
     if "features" in settings:
@@ -60,13 +63,14 @@ def make_game(env_id: str | EnvSpec, n_envs: int = 1, **settings: Any) -> VecEnv
     return make_atari_vec_env(env_id, n_envs, **settings)
 
 
-def game_as_before(env: Any, observation_space: Any, n_envs: int = 1) -> Any:
+def game_as_before[Env](env: Env, observation_space: gym.Space | None, n_envs: int = 1) -> Env | VecEnv:
     """For an Atari id, an env like the one of ours that had this space. Anything else stays as it is."""
-    settings = isinstance(env, str) and is_atari(env) and noted_preprocessing(observation_space, env)
-    return make_game(env, n_envs, **settings) if settings else env
+    if isinstance(env, str) and is_atari(env) and (settings := noted_preprocessing(observation_space, env)):
+        return make_game(env, n_envs, **settings)
+    return env
 
 
-def game_as_saved(env: Any, checkpoint: Checkpoint) -> Any:
+def game_as_saved(env: object, checkpoint: Checkpoint) -> Any:
     """`game_as_before`, for the model in an open checkpoint."""
     if not isinstance(env, str):
         return env

@@ -3,6 +3,7 @@
 import inspect
 from typing import Any
 
+from rl_zoo3.exp_manager import ExperimentManager
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_fa.configs import atari_wrapper_settings, listed
@@ -13,7 +14,7 @@ _WRAPPERS_SKIP = 4
 _NATIVE_ARGUMENTS = inspect.signature(make_atari_vec_env).parameters.keys()
 
 
-def read_wrapper(manager: Any, config: dict[str, Any]) -> None:
+def read_wrapper(manager: ExperimentManager, config: dict[str, Any]) -> None:
     """Keep the wrapper's settings if it is the only one, and make it the only one to skip frames if it does."""
     settings = atari_wrapper_settings(config) if manager._is_atari else None
     manager.sb3_fa_atari = settings if len(listed(config.get("env_wrapper"))) == 1 else None
@@ -25,13 +26,15 @@ def read_wrapper(manager: Any, config: dict[str, Any]) -> None:
             manager.args.env_kwargs = config["env_kwargs"]  # which `enjoy` prefers to the config's
 
 
-def _settings(manager: Any, env_kwargs: dict[str, Any]) -> tuple[dict[str, Any], Any]:
+def _settings(manager: ExperimentManager, env_kwargs: dict[str, object]) -> tuple[dict[str, Any], Any]:
     """As arguments of the native env, and the frames that the game skips by itself."""
     settings = {"frame_skip": _WRAPPERS_SKIP, **manager.sb3_fa_atari, **env_kwargs, "n_stack": manager.frame_stack or 1}
     return settings, settings.pop("frameskip", id_settings(game_spec(manager.env_name.gym_id))["frameskip"])
 
 
-def native_env(manager: Any, n_envs: int, env_kwargs: dict[str, Any], monitor_dir: str | None) -> VecEnv | None:
+def native_env(
+    manager: ExperimentManager, n_envs: int, env_kwargs: dict[str, object], monitor_dir: str | None
+) -> VecEnv | None:
     """None if the config asks for something that only the wrappers do."""
     if manager.sb3_fa_atari is None or manager.vec_env_wrapper or manager.normalize or manager.monitor_kwargs:
         return None
@@ -41,7 +44,7 @@ def native_env(manager: Any, n_envs: int, env_kwargs: dict[str, Any], monitor_di
     return make_atari_vec_env(manager.env_name.gym_id, n_envs, manager.seed, monitor_dir=monitor_dir, **settings)
 
 
-def note_wrappers(manager: Any, env: VecEnv, env_kwargs: dict[str, Any]) -> None:
+def note_wrappers(manager: ExperimentManager, env: VecEnv, env_kwargs: dict[str, object]) -> None:
     """So that a model that learns through the wrappers is scored at its own pace too."""
     if manager.sb3_fa_atari is not None:
         settings, own_skip = _settings(manager, env_kwargs)

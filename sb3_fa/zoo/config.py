@@ -10,22 +10,13 @@ from sb3_fa.configs import NUMBER
 from sb3_fa.errors import check_count, check_names
 
 # The keys that the Zoo reads for itself, and the arguments that it takes from its own flags.
-_ZOO_KEYS = {
-    "callback",
-    "env_kwargs",
-    "env_wrapper",
-    "frame_stack",
-    "monitor_kwargs",
-    "n_envs",
-    "n_timesteps",
-    "normalize",
-    "vec_env_wrapper",
-}
+_ENV_KEYS = {"env_kwargs", "env_wrapper", "frame_stack", "monitor_kwargs", "n_envs", "normalize", "vec_env_wrapper"}
+_ZOO_KEYS = {"callback", "n_timesteps", *_ENV_KEYS}
 _FLAGS = {"device": "--device", "env": "--env", "seed": "--seed", "tensorboard_log": "-tb", "verbose": "--verbose"}
 LINEAR_RATE = f"lin_{NUMBER}"
 
 
-def check_entries(entries: Any, path: str, env_id: str, is_atari: bool) -> None:
+def check_entries(entries: object, path: str, env_id: str, is_atari: bool) -> None:
     """Make sure that the Zoo finds the entry that was meant for this env."""
     if not isinstance(entries, dict):
         raise ValueError(f"{path} must map env ids to settings, but it is empty or something else.")
@@ -43,7 +34,7 @@ def check_entries(entries: Any, path: str, env_id: str, is_atari: bool) -> None:
         raise ValueError(f"`{name}` in {path} is empty, or not indented lines such as `policy: TilePolicy`.")
 
 
-def check_config(config: Any, algorithm: Any, has_n_timesteps: bool) -> None:
+def check_config(config: dict[str, Any], algorithm: Any, has_n_timesteps: bool) -> None:
     """Name what is wrong with a config, before the Zoo trips over it."""
     for key in _FLAGS.keys() & config.keys():
         raise ValueError(f"The Zoo takes `{key}` from its flag {_FLAGS[key]}, and not from the config.")

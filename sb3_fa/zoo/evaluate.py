@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import json
-from typing import Any
 
 import gymnasium as gym
 from stable_baselines3.common.save_util import load_from_pkl
@@ -31,7 +30,7 @@ def run(args: argparse.Namespace) -> None:
     else:
         data = collect(agent, args.env, args.n_steps, args.seed, deterministic=not args.stochastic)
     env = gym.make(args.env) if args.env else None
-    spaces: Any = env or (data if data.observation_space is not None or agent is None else agent.policy)
+    spaces = env or (data if data.observation_space is not None or agent is None else agent.policy)
     if spaces.observation_space is None:
         raise ValueError(f"{args.data} carries no spaces. Name the task with --env.")
     data.observation_space, data.action_space = spaces.observation_space, spaces.action_space
@@ -39,7 +38,7 @@ def run(args: argparse.Namespace) -> None:
     policy, policy_kwargs = (args.policy, {}) if args.policy else _default_features(spaces.observation_space)
     policy_kwargs.update(given)
     settings = {"gamma": gamma, "ridge": args.ridge, "policy_kwargs": policy_kwargs}
-    model: Any
+    model: LSTD | LSTDQ
     if agent and args.data:
         model = LSTDQ(policy, target_policy=agent, target_deterministic=not args.stochastic, **settings)
     else:
@@ -54,20 +53,18 @@ def run(args: argparse.Namespace) -> None:
     print("The interval covers sampling error, not the bias of the features.")
 
 
-def _mapping(text: str) -> dict[str, Any]:
+def _mapping(text: str) -> dict[str, object]:
     with contextlib.suppress(json.JSONDecodeError):
         if isinstance(given := json.loads(text, object_pairs_hook=without_repeats), dict):
             return given
     raise ValueError(f'--policy-kwargs takes a mapping in JSON, such as {{"n_tilings": 16}}, not {text}.')
 
 
-def _default_features(space: gym.Space) -> tuple[str, dict[str, Any]]:
+def _default_features(space: gym.Space) -> tuple[str, dict[str, object]]:
     """Joint tiles are too many for more than a few dimensions, so those are tiled in pairs, or one by one."""
     layout = Layout(space)
     if layout.discrete.all():
         return "LinearPolicy", {}
     if layout.size > _MOST_DIMENSIONS:
         raise ValueError(f"There are no default features for {layout.size:,} dimensions. Choose some with --policy.")
-    if layout.size <= _MOST_JOINT_DIMENSIONS:
-        return "TilePolicy", {}
-    return "TilePolicy", lean_tiles(layout.size)
+    return "TilePolicy", {} if layout.size <= _MOST_JOINT_DIMENSIONS else lean_tiles(layout.size)

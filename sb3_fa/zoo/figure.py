@@ -33,6 +33,5 @@ def _script(name: str) -> str:
     source = inspect.getsource(inspect.getmodule(FIGURES[name]))  # type: ignore[arg-type]
     for other in FIGURES.keys() - {name}:
         source = source.replace(f"\n\n{inspect.getsource(FIGURES[other])}", "")
-    return (
-        f"{source}\n\nfrom matplotlib import pyplot\n\nprint({FIGURES[name].__name__}(pyplot.figure()))\npyplot.show()"
-    )
+    call = f"print({FIGURES[name].__name__}(pyplot.figure()))"
+    return f"{source}\n\nfrom matplotlib import pyplot\n\n{call}\npyplot.show()"

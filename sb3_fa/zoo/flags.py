@@ -2,10 +2,9 @@
 
 import argparse
 from pathlib import Path
-from typing import Any
 
 
-def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def without_repeats[Value](pairs: list[tuple[str, Value]]) -> dict[str, Value]:
     keys = [key for key, _ in pairs]
     for key in (key for key in keys if keys.count(key) > 1):
         raise ValueError(f"`{key}` is given twice.")

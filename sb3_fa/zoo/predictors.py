@@ -3,24 +3,29 @@
 import math
 import os
 from typing import Any
+from unittest import mock
 
 import gymnasium as gym
 import numpy as np
+from optuna import Trial
 from rl_zoo3.callbacks import TrialEvalCallback
+from rl_zoo3.exp_manager import ExperimentManager
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_fa.analysis import ReferenceValues, rollout_values, true_values
-from sb3_fa.analysis.errors import extended_limit
+from sb3_fa.analysis.errors import ReferenceValues, exact_values, extended_limit, rollout_values
 from sb3_fa.callbacks import ValueErrorCallback
-from sb3_fa.envs.exact import has_table
+from sb3_fa.training.base import ValueAlgorithm
 from sb3_fa.training.pacing import STEPS_UNTIL_DUE
 
 
 class ZooValueError(ValueErrorCallback):
     """Writes `evaluations.npz` with minus the error as the result, so that more is better, as the Zoo assumes."""
 
-    def __init__(self, manager: Any, env: VecEnv, eval_freq: int, folder: str | None = None, trial: Any = None) -> None:
-        folder = manager.save_path if trial is None else folder
+    model: ValueAlgorithm
+
+    def __init__(
+        self, manager: ExperimentManager, env: VecEnv, eval_freq: int, folder: str | None, trial: Trial | None = None
+    ) -> None:
         super().__init__(ReferenceValues([], np.zeros(0)), eval_freq, folder, verbose=int(trial is None))
         self._manager, self._env, self._trial = manager, env, trial
         self.is_pruned, self.last_mean_reward = False, -math.inf
@@ -45,24 +50,20 @@ class ZooValueError(ValueErrorCallback):
 STEPS_UNTIL_DUE[ZooValueError] = STEPS_UNTIL_DUE[ValueErrorCallback]
 
 
-def _reference(manager: Any, model: Any, env: VecEnv) -> ReferenceValues:
+def _reference(manager: ExperimentManager, model: ValueAlgorithm, env: VecEnv) -> ReferenceValues:
     """Exact values where the task has a table that no wrapper has changed, and else those of rollouts."""
-    policy = {"policy": model.target_policy, "gamma": model.gamma, "deterministic": model.target_deterministic}
-    task = env.get_attr("unwrapped", 0)[0]
-    if not (manager.env_wrapper or manager.vec_env_wrapper) and has_table(task):
-        return true_values(task, behavior_policy=model.behavior_policy, **policy)
+    is_wrapped = manager.env_wrapper or manager.vec_env_wrapper
+    if not is_wrapped and (exact := exact_values(model, env.get_attr("unwrapped", 0)[0])):
+        return exact
     kwargs = manager.eval_env_kwargs
-    limit = kwargs.get("max_episode_steps", gym.spec(manager.env_name.gym_id).max_episode_steps) or -1
-    manager.eval_env_kwargs = (
-        {**kwargs, "max_episode_steps": extended_limit(limit, model.gamma)} if limit > 0 else kwargs
-    )
-    try:
-        return rollout_values(manager.create_envs(1, eval_env=True), seed=0, **policy)
-    finally:
-        manager.eval_env_kwargs = kwargs
+    if (limit := kwargs.get("max_episode_steps", gym.spec(manager.env_name.gym_id).max_episode_steps) or -1) > 0:
+        kwargs = {**kwargs, "max_episode_steps": extended_limit(limit, model.gamma)}
+    with mock.patch.object(manager, "eval_env_kwargs", kwargs):
+        env = manager.create_envs(1, eval_env=True)
+    return rollout_values(env, model.target_policy, gamma=model.gamma, seed=0, deterministic=model.target_deterministic)
 
 
-def trial_callback(eval_env: VecEnv, trial: Any, **kwargs: Any) -> Any:
+def trial_callback(eval_env: VecEnv, trial: Trial, **kwargs: Any) -> TrialEvalCallback | ZooValueError:
     """Stands in for the Zoo's `TrialEvalCallback`."""
     manager = getattr(trial, "sb3_fa_predictor", None)
     if manager is None:

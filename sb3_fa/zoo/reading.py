@@ -1,10 +1,12 @@
 """From a config file and the command's flags to the settings of one experiment."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
 from rl_zoo3 import exp_manager
+from rl_zoo3.exp_manager import ExperimentManager
 
 from sb3_fa.algorithms import ALGORITHMS, DQN
 from sb3_fa.configs import CONFIG_FOLDER, read_yaml, with_classes, with_numbers
@@ -15,14 +17,14 @@ from sb3_fa.zoo.config import check_config, check_entries
 type Settings = tuple[dict[str, Any], dict[str, Any]]
 
 
-def read_stock(stock: Any, manager: Any) -> Settings:
+def read_stock(stock: Callable[[ExperimentManager], Settings], manager: ExperimentManager) -> Settings:
     """A stock algorithm's config means what it does to the Zoo, but a user's file is checked."""
     if _is_yaml(manager) and not _is_zoos_own(manager):
         _entries(manager)
     return stock(manager)
 
 
-def read_ours(stock: Any, manager: Any) -> Settings:
+def read_ours(stock: Callable[[ExperimentManager], Settings], manager: ExperimentManager) -> Settings:
     """The settings to use, and those to save."""
     path = Path(manager.config)
     if _is_zoos_own(manager) and not path.exists():
@@ -30,9 +32,8 @@ def read_ours(stock: Any, manager: Any) -> Settings:
     if path.parent.parent == CONFIG_FOLDER / "presets":
         is_deep = path.parent.name == "dqn"
         if not manager._is_atari or is_deep != issubclass(ALGORITHMS[manager.algo], DQN):
-            raise ValueError(
-                f"--preset {path.stem} is for an Atari game, with --algo {'fa_dqn' if is_deep else 'sarsa'}."
-            )
+            algo = "fa_dqn" if is_deep else "sarsa"
+            raise ValueError(f"--preset {path.stem} is for an Atari game, with --algo {algo}.")
     config, saved = _looked_up(stock, manager)
     config = with_numbers(_with_trial(manager, config))
     check_config(config, ALGORITHMS[manager.algo], has_n_timesteps=manager.n_timesteps > 0)
@@ -50,7 +51,7 @@ def read_ours(stock: Any, manager: Any) -> Settings:
     return config, saved
 
 
-def _looked_up(stock: Any, manager: Any) -> Settings:
+def _looked_up(stock: Callable[[ExperimentManager], Settings], manager: ExperimentManager) -> Settings:
     """The Zoo has no other way to be handed a file that is already read, or to leave a trial to us."""
     entries, name = None, manager.config
     if _is_yaml(manager):
@@ -63,25 +64,23 @@ def _looked_up(stock: Any, manager: Any) -> Settings:
         return stock(manager)
 
 
-def _is_yaml(manager: Any) -> bool:
+def _is_yaml(manager: ExperimentManager) -> bool:
     return manager.config.lower().endswith((".yml", ".yaml"))
 
 
-def _is_zoos_own(manager: Any) -> bool:
+def _is_zoos_own(manager: ExperimentManager) -> bool:
     """With no --conf-file, the manager looks among the Zoo's own files."""
-    path = Path(manager.config)
-    return path.parts[-2:] == ("hyperparams", f"{manager.algo}.yml") and path.is_relative_to(
-        Path(exp_manager.__file__).parent.parent
-    )
+    path, zoo = Path(manager.config), Path(exp_manager.__file__).parent.parent
+    return path.parts[-2:] == ("hyperparams", f"{manager.algo}.yml") and path.is_relative_to(zoo)
 
 
-def _entries(manager: Any) -> dict[str, Any]:
+def _entries(manager: ExperimentManager) -> dict[str, object]:
     entries = read_yaml(manager.config)
     check_entries(entries, manager.config, manager.env_name.gym_id, manager._is_atari)
     return entries
 
 
-def _with_trial(manager: Any, config: dict[str, Any]) -> dict[str, Any]:
+def _with_trial(manager: ExperimentManager, config: dict[str, object]) -> dict[str, object]:
     """The Zoo would take trial 0 for no trial, and drop the config's `policy_kwargs`."""
     if manager.trial_id is None:
         return config

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
+from optuna import Trial
 from rl_zoo3 import ALGOS, exp_manager
 from rl_zoo3.callbacks import TrialEvalCallback
 from rl_zoo3.exp_manager import ExperimentManager
@@ -40,18 +41,18 @@ def install() -> None:
     _extend("objective", _objective)
 
 
-def _extend(method_name: str, ours: Callable[..., Any], others: Callable[..., Any] = operator.call) -> None:
+def _extend(method_name: str, ours: Callable[..., object], others: Callable[..., object] = operator.call) -> None:
     """Send the manager's method through `ours` for our algorithms, and by default leave it as it is for the others."""
     stock = getattr(ExperimentManager, method_name)
 
     @functools.wraps(stock)
-    def method(manager: Any, *args: Any, **kwargs: Any) -> Any:
+    def method(manager: ExperimentManager, *args: object, **kwargs: object) -> object:
         return (ours if manager.algo in ALGORITHMS else others)(stock, manager, *args, **kwargs)
 
     setattr(ExperimentManager, method_name, method)
 
 
-def _setup_experiment(stock: Any, manager: Any) -> Any:
+def _setup_experiment[T](stock: Callable[..., T], manager: ExperimentManager) -> T:
     result = stock(manager)
     if result is None:
         # Tuning would meet a bad setting only inside its first trial.
@@ -60,7 +61,7 @@ def _setup_experiment(stock: Any, manager: Any) -> Any:
     return result
 
 
-def _load_pretrained_agent(stock: Any, manager: Any, *args: Any) -> Any:
+def _load_pretrained_agent(stock: Callable[..., Any], manager: ExperimentManager, *args: object) -> object:
     """The Zoo counts a continued run from 0, which would start its exploration all over again."""
     model = stock(manager, *args)
     if not (model.num_timesteps and hasattr(model, "exploration_initial_eps")):
@@ -73,25 +74,27 @@ def _load_pretrained_agent(stock: Any, manager: Any, *args: Any) -> Any:
     return model
 
 
-def _create_callbacks(stock: Any, manager: Any) -> None:
+def _create_callbacks(stock: Callable[..., None], manager: ExperimentManager) -> None:
     stock(manager)
     if _predicts(manager) and manager.eval_freq > 0 and not manager.optimize_hyperparameters:
-        stock_callback = manager.callbacks.pop()
-        manager.callbacks.append(predictors.ZooValueError(manager, stock_callback.eval_env, manager.eval_freq))
+        env = manager.callbacks[-1].eval_env
+        manager.callbacks[-1] = predictors.ZooValueError(manager, env, manager.eval_freq, manager.save_path)
 
 
-def _predicts(manager: Any) -> bool:
+def _predicts(manager: ExperimentManager) -> bool:
     return getattr(ALGORITHMS[manager.algo], "state_values", False)
 
 
-def _limit_evaluation(manager: Any) -> None:
+def _limit_evaluation(manager: ExperimentManager) -> None:
     with gym.make(manager.env_name.gym_id, **manager.eval_env_kwargs) as env:
         if not has_step_limit(env):
             print(f"The task has no step limit, so evaluation episodes end after {EVALUATION_STEP_LIMIT} steps.")
             manager.eval_env_kwargs = {**manager.eval_env_kwargs, "max_episode_steps": EVALUATION_STEP_LIMIT}
 
 
-def _create_envs(stock: Any, manager: Any, n_envs: int, eval_env: bool = False, no_log: bool = False) -> VecEnv:
+def _create_envs(
+    stock: Callable[..., VecEnv], manager: ExperimentManager, n_envs: int, eval_env: bool = False, no_log: bool = False
+) -> VecEnv:
     if eval_env and not (manager._is_atari or _predicts(manager)):
         _limit_evaluation(manager)
     env_kwargs = manager.eval_env_kwargs if eval_env else manager.env_kwargs
@@ -112,14 +115,13 @@ def _create_envs(stock: Any, manager: Any, n_envs: int, eval_env: bool = False, 
     return wrapped
 
 
-def _objective(stock: Any, manager: Any, trial: Any) -> float:
+def _objective(stock: Callable[..., float], manager: ExperimentManager, trial: Trial) -> float:
     # The Zoo does not show the config to a sampler, but it does hand on the trial.
-    trial.sb3_fa_config = manager._hyperparams
-    trial.sb3_fa_predictor = manager if _predicts(manager) else None
+    vars(trial).update(sb3_fa_config=manager._hyperparams, sb3_fa_predictor=manager if _predicts(manager) else None)
     return stock(manager, trial)
 
 
-def _sample(algorithm: str, trial: Any, *details: Any) -> dict[str, Any]:
+def _sample(algorithm: str, trial: Trial, *details: object) -> dict[str, object]:
     config = getattr(trial, "sb3_fa_config", {})
     is_deep = issubclass(ALGORITHMS[algorithm], DQN)
     return search.sample_deep(config, trial, *details) if is_deep else search.sample(algorithm, config, trial)

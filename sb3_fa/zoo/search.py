@@ -1,7 +1,9 @@
 """What `-optimize` searches. The features stay as the config gives them."""
 
+from collections.abc import Callable
 from typing import Any
 
+from optuna import Trial
 from rl_zoo3 import linear_schedule
 from rl_zoo3.hyperparams_opt import convert_offpolicy_params, sample_dqn_params
 
@@ -14,7 +16,7 @@ _ANY_LAYERS = "small"
 _TAKES_TRACES = ("sarsa", "q_learning", "td_prediction", "lstd")
 
 
-def sample(algorithm: str, config: dict[str, Any], trial: Any) -> dict[str, Any]:
+def sample(algorithm: str, config: dict[str, object], trial: Trial) -> dict[str, object]:
     """Draw one trial's hyperparameters, among those that combine with the config's."""
     if algorithm in _LEAST_SQUARES:
         trial.suggest_float("ridge", 1e-6, 10.0, log=True)
@@ -30,9 +32,9 @@ def sample(algorithm: str, config: dict[str, Any], trial: Any) -> dict[str, Any]
         if config.get("exploration_steps") is None:
             trial.suggest_float("exploration_fraction", 0.0, 1.0)
     if not config.get("correction") and config.get("objective", "td") == "td":
-        takes_n_steps = algorithm in _TAKES_N_STEPS and not config.get("trace")
-        n_steps = trial.suggest_categorical("n_steps", [1, 2, 4, 8, 16]) if takes_n_steps else 1
-        n_steps = config.get("n_steps", 1) if algorithm == "lstd" else n_steps
+        n_steps = config.get("n_steps", 1) if algorithm == "lstd" else 1
+        if algorithm in _TAKES_N_STEPS and not config.get("trace"):
+            n_steps = trial.suggest_categorical("n_steps", [1, 2, 4, 8, 16])
         if algorithm in _TAKES_TRACES and n_steps == 1 and config.get("average_reward_rate") is None:
             trial.suggest_float("trace_decay", 0.0, 0.95)
     sampled = convert(trial.params)
@@ -41,9 +43,9 @@ def sample(algorithm: str, config: dict[str, Any], trial: Any) -> dict[str, Any]
     return sampled
 
 
-def sample_deep(config: dict[str, Any], trial: Any, *details: Any) -> dict[str, Any]:
+def sample_deep(config: dict[str, Any], trial: Trial, *details: object) -> dict[str, object]:
     """The Zoo's space for DQN, less what the config settles. Only a plain MLP has its layers searched."""
-    policy_kwargs, settled = config.get("policy_kwargs") or {}, dict[str, Any]()
+    policy_kwargs, settled = config.get("policy_kwargs") or {}, dict[str, object]()
     if config.get("policy") != "MlpPolicy" or policy_kwargs.keys() & {"net_arch", "features_extractor_class"}:
         settled["net_arch"] = _ANY_LAYERS
     if config.get("exploration_steps") is not None:
@@ -55,17 +57,17 @@ def sample_deep(config: dict[str, Any], trial: Any, *details: Any) -> dict[str, 
 class _Narrowed:
     """A trial that neither draws nor records some of the parameters that it is asked for."""
 
-    def __init__(self, trial: Any, settled: dict[str, Any]) -> None:
+    def __init__(self, trial: Trial, settled: dict[str, object]) -> None:
         self._trial, self._settled = trial, settled
 
-    def __getattr__(self, method: str) -> Any:
-        def call(name: str, *args: Any, **kwargs: Any) -> Any:
+    def __getattr__(self, method: str) -> Callable[..., object]:
+        def call(name: str, *args: object, **kwargs: object) -> object:
             return self._settled[name] if name in self._settled else getattr(self._trial, method)(name, *args, **kwargs)
 
         return call
 
 
-def convert_deep(params: dict[str, Any]) -> dict[str, Any]:
+def convert_deep(params: dict[str, object]) -> dict[str, object]:
     config = convert_offpolicy_params({"net_arch": _ANY_LAYERS, **params})
     if "net_arch" not in params:
         del config["policy_kwargs"]
@@ -82,7 +84,7 @@ def with_trial(config: dict[str, Any], tuned: dict[str, Any]) -> dict[str, Any]:
     return merged
 
 
-def convert(params: dict[str, Any]) -> dict[str, Any]:
+def convert(params: dict[str, Any]) -> dict[str, object]:
     """A trial's parameters as config entries, for `--trial-id`."""
     config = dict(params)
     if "initial_learning_rate" in config:

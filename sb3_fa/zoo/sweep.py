@@ -35,7 +35,7 @@ def run(args: argparse.Namespace) -> None:
     print(f"Means over episodes, then over seeds:\n{table}\nEvery episode: {out / 'episodes.csv'}")
 
 
-def _as_text(cell: Any) -> Any:
+def _as_text(cell: object) -> object:
     """A spreadsheet would run text that begins like a formula. An apostrophe is its own mark for text."""
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
 
@@ -53,7 +53,7 @@ def _read(path: Path) -> dict[str, Any]:
     return study
 
 
-def _value_of(key: str, value: Any) -> Any:
+def _value_of(key: str, value: Any) -> object:
     """As in the Zoo's configs: `lin_0.1` falls from 0.1 to 0, and `activation_fn` takes a dotted name."""
     outer, _, inner = key.partition(".")
     if outer == "policy_kwargs" and (inner or isinstance(value, dict)):
