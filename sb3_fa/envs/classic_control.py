@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium.envs.classic_control import AcrobotEnv, CartPoleEnv, MountainCarEnv
+from gymnasium.spaces import flatdim
 
 from sb3_fa.envs.compiled_env import Dynamics
 from sb3_fa.jit import jit_helper, jit_methods
@@ -165,17 +166,17 @@ class Acrobot(NamedTuple):
             observation[4 + joint] = state[2 + joint]
 
 
-def _copy_of(env: Any, twin: Any, **others: Any) -> Dynamics:
+def _copy_of(env: object, twin: Any, **others: object) -> Dynamics:
     return twin(**{name: float(getattr(env, name)) for name in twin._fields if name not in others}, **others)
 
 
-def _cart_pole(env: Any) -> Dynamics:
+def _cart_pole(env: CartPoleEnv) -> Dynamics:
     is_euler = env.kinematics_integrator == "euler"
     return _copy_of(env, CartPole, is_explicit_euler=is_euler, rewards_only_falls=bool(env._sutton_barto_reward))
 
 
-def _acrobot(env: Any) -> Dynamics:
-    torques = np.array(env.AVAIL_TORQUE, dtype=np.float64).reshape(env.action_space.n)
+def _acrobot(env: AcrobotEnv) -> Dynamics:
+    torques = np.array(env.AVAIL_TORQUE, dtype=np.float64).reshape(flatdim(env.action_space))
     return _copy_of(env, Acrobot, torques=torques, follows_book=env.book_or_nips != "nips")
 
 

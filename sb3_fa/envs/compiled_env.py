@@ -1,14 +1,20 @@
 """A Gymnasium env made from dynamics that can also be compiled."""
 
 import copy
-from typing import Any, Protocol
+import pickle
+from collections.abc import Collection
+from typing import Any, Protocol, SupportsInt
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from sb3_fa.captures import is_users
 from sb3_fa.features.layout import Layout
 from sb3_fa.rng import rng_state
+
+#: The package's own dynamics that have passed `try_out` from a new state, each pickled with what it had to fit.
+_passed: set[bytes] = set()
 
 
 class Dynamics(Protocol):
@@ -65,7 +71,7 @@ class CompiledEnv(gym.Env):
         self.dynamics.reset(self.state, self._rng)
         return self._observation(), {}
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+    def step(self, action: SupportsInt) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if not self.action_space.contains(action):
             raise ValueError(f"The action {action!r} is not in {self.action_space}.")
         reward, terminated = self.dynamics.step(self.state, int(action), self._rng)
@@ -82,8 +88,11 @@ class CompiledEnv(gym.Env):
         return self._layout.unflatten(row)
 
 
-def try_out(dynamics: Dynamics, states: Any, size: int, layout: Layout, actions: Any) -> None:
+def try_out(dynamics: Dynamics, states: Collection[np.ndarray], size: int, layout: Layout, actions: range) -> None:
     """Take the first and the last action from a new state and from these, in Python, which checks each index."""
+    is_repeatable = not (len(states) or is_users(type(dynamics)))
+    if is_repeatable and (key := pickle.dumps((dynamics, size, layout.size, actions))) in _passed:
+        return
     dynamics, rng, first = copy.deepcopy(dynamics), rng_state(0), np.zeros(size)
     observation = np.zeros(layout.size, layout.space.dtype)
     try:
@@ -96,7 +105,9 @@ def try_out(dynamics: Dynamics, states: Any, size: int, layout: Layout, actions:
             if fault := layout.fault(observation[None].astype(np.float64)):
                 raise ValueError(f"The observation of the `state` {state} is invalid: {fault[1]}.")
         for state in (first, *states):
-            for action in (actions.start, actions.start + actions.n - 1):
-                dynamics.step(state.copy(), int(action), rng)
+            for action in (actions[0], actions[-1]):
+                dynamics.step(state.copy(), action, rng)
     except IndexError as error:
         raise ValueError(f"The dynamics do not fit their `state`, observation or actions: {error}.") from error
+    if is_repeatable:
+        _passed.add(key)

@@ -1,16 +1,17 @@
 """Steps several copies of compiled dynamics as a VecEnv does: with a step limit, resets and episode statistics."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from sb3_fa.envs.compiled_env import Dynamics
 from sb3_fa.jit import jit_methods
 from sb3_fa.step import FINAL, NOW, RUNNING, STARTED, TERMINATED, TRUNCATED, Step
 
 
 @jit_methods
 class Simulator(NamedTuple):
-    dynamics: Any
+    dynamics: Dynamics
     first_action: int
     step_limit: int
     #: Scratch of the observation space's dtype, so that a learner sees the numbers that the VecEnv hands out.
@@ -48,7 +49,3 @@ class Simulator(NamedTuple):
         for i in range(len(observation)):
             # As in Python, `observe` finds zeros, and may write just the entries that are not.
             observation[i], self.observation[i] = self.observation[i], 0
-
-
-def advance(simulator: Simulator, step: Step, restarts: bool) -> None:
-    simulator.advance(step, restarts)

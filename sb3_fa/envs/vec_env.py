@@ -2,18 +2,19 @@
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from stable_baselines3.common.monitor import Monitor, ResultsWriter
+from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvObs, VecEnvStepReturn
 
 from sb3_fa.envs.classic_control import TWINS
-from sb3_fa.envs.compiled_env import CompiledEnv, try_out
-from sb3_fa.envs.simulator import Simulator, advance
+from sb3_fa.envs.compiled_env import CompiledEnv, Dynamics, try_out
+from sb3_fa.envs.monitor import monitor_file
+from sb3_fa.envs.simulator import Simulator
 from sb3_fa.errors import check_count
 from sb3_fa.features.layout import Layout
 from sb3_fa.jit import specialise
@@ -39,7 +40,7 @@ def is_compilable(env: gym.Env) -> bool:
     return type(env) in TWINS
 
 
-def compiled_if_possible(env: gym.Env) -> Any:
+def compiled_if_possible(env: gym.Env) -> gym.Env | CompiledVecEnv:
     return CompiledVecEnv(env) if is_compilable(env) else env
 
 
@@ -47,7 +48,7 @@ def has_step_limit(env: gym.Env | CompiledVecEnv | DummyVecEnv) -> bool:
     return _step_limit(env) < _NO_LIMIT
 
 
-def _step_limit(env: Any) -> int:
+def _step_limit(env: gym.Env | VecEnv) -> int:
     if isinstance(env, CompiledVecEnv):
         return env.simulator.step_limit
     if isinstance(env, DummyVecEnv):
@@ -76,10 +77,8 @@ def make_compiled_vec_env(
     :param env_kwargs: further arguments for `gym.make`.
     """
     kwargs = dict(env_kwargs or {})
-    if max_episode_steps is not None:
-        kwargs["max_episode_steps"] = (
-            -1 if max_episode_steps == -1 else check_count("max_episode_steps", max_episode_steps)
-        )
+    if (limit := max_episode_steps) is not None:
+        kwargs["max_episode_steps"] = -1 if limit == -1 else check_count("max_episode_steps", limit)
     env = CompiledVecEnv(gym.make(env_id, **kwargs), n_envs, monitor_dir)
     if seed is not None:
         env.seed(seed)
@@ -93,6 +92,8 @@ class CompiledVecEnv(VecEnv):
     :param n_envs: the number of copies.
     :param monitor_dir: where to write a Monitor file.
     """
+
+    action_space: gym.spaces.Discrete
 
     def __init__(self, template: gym.Env, n_envs: int = 1, monitor_dir: str | os.PathLike | None = None) -> None:
         if not is_compilable(template):
@@ -122,19 +123,18 @@ class CompiledVecEnv(VecEnv):
             finished=np.zeros((EPISODES_PER_CALL + n_envs, 2)),
             n_finished=np.zeros(1, dtype=np.int64),
         )
-        self._advance: Any = None
+        self._advance: Callable[[Simulator, Step, bool], None] | None = None
         self._is_reset = False
         super().__init__(n_envs, template.observation_space, template.action_space)
         self._try_out(dynamics, [])
         self.metadata = template.metadata
-        self._start_time = time.time()
-        self._collected_at = 0.0
-        self._writer = None
-        if monitor_dir is not None:
-            header: dict[str, Any] = {"t_start": self._start_time, "env_id": str(self.spec and self.spec.id)}
-            self._writer = ResultsWriter(os.path.join(monitor_dir, f"0.{Monitor.EXT}"), header)
+        self._start_time, self._collected_at = time.time(), 0.0
+        self._writer = monitor_file(monitor_dir, self._start_time, str(self.spec and self.spec.id))
 
-    def _read_dynamics(self) -> tuple[int, Any]:
+    def _actions(self) -> range:
+        return range(self.simulator.first_action, self.simulator.first_action + self.action_space.n)
+
+    def _read_dynamics(self) -> tuple[int, Dynamics]:
         if isinstance(self._template, CompiledEnv):
             return len(self._template.state), self._template.dynamics
         state_size, read = TWINS[type(self._template)]
@@ -153,11 +153,10 @@ class CompiledVecEnv(VecEnv):
         return self._layout.unflatten(self._step.observations[NOW])
 
     def step_async(self, actions: np.ndarray) -> None:
-        first, n_actions = self.simulator.first_action, self.action_space.n  # type: ignore[attr-defined]
-        chosen = np.ravel(actions).tolist()
-        if len(chosen) != self.num_envs or not all(action in range(first, first + n_actions) for action in chosen):
+        allowed, chosen = self._actions(), np.ravel(actions).tolist()
+        if len(chosen) != self.num_envs or not all(action in allowed for action in chosen):
             raise ValueError(f"Expected {self.num_envs} action(s) from {self.action_space}, but got {actions!r}.")
-        self._step.actions[:] = [action - first for action in chosen]
+        self._step.actions[:] = [action - allowed.start for action in chosen]
 
     def step_wait(self) -> VecEnvStepReturn:
         self.check_is_reset()
@@ -165,10 +164,10 @@ class CompiledVecEnv(VecEnv):
         return self.report(self._step, self.collect_episodes(self.num_envs))
 
     def _move(self, restarts: bool) -> None:
-        self._advance = self._advance or specialise(advance, self.simulator, self._step, True)
+        self._advance = self._advance or specialise(Simulator.advance, self.simulator, self._step, True)
         self._advance(self.simulator, self._step, restarts)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         """A copy has no machine code, and does not write to the Monitor file."""
         return {**vars(self), "_advance": None, "_writer": None}
 
@@ -176,10 +175,10 @@ class CompiledVecEnv(VecEnv):
         if not self._is_reset:
             raise gym.error.ResetNeeded("The env must be reset before its first step.")
 
-    def report(self, step: Step, episodes: Sequence[dict[str, Any]]) -> VecEnvStepReturn:
+    def report(self, step: Step, episodes: Sequence[dict[str, float]]) -> VecEnvStepReturn:
         """The last vector step in SB3's form. `episodes` must end with those that this step finished."""
         endings = step.endings.tolist()
-        infos: list[dict[str, Any]] = [{"TimeLimit.truncated": ending == TRUNCATED} for ending in endings]
+        infos: list[dict[str, object]] = [{"TimeLimit.truncated": ending == TRUNCATED} for ending in endings]
         dones = step.endings.astype(bool)
         if any(endings):
             for env, episode in zip(reversed(dones.nonzero()[0]), reversed(episodes), strict=False):
@@ -187,7 +186,7 @@ class CompiledVecEnv(VecEnv):
                 infos[env]["terminal_observation"] = self._layout.unflatten(step.observations[FINAL, env])
         return self._layout.unflatten(step.observations[NOW]), step.rewards.astype(np.float32), dones, infos
 
-    def collect_episodes(self, n_latest: int) -> list[dict[str, Any]]:
+    def collect_episodes(self, n_latest: int) -> list[dict[str, float]]:
         """Log the episodes that finished since the last call, and return the latest ones as `Monitor` infos."""
         n_episodes = int(self.simulator.n_finished[0])
         if n_episodes == 0:
@@ -237,10 +236,10 @@ class CompiledVecEnv(VecEnv):
             self._template.dynamics = dynamics._replace(**{attr_name: field})
         self._update_dynamics()
 
-    def _try_out(self, dynamics: Any, states: Any) -> None:
+    def _try_out(self, dynamics: Dynamics, states: Collection[np.ndarray]) -> None:
         # Gymnasium's own tasks use no state as an index.
         if isinstance(self._template, CompiledEnv):
-            try_out(dynamics, states, self.simulator.states.shape[1], self._layout, self.action_space)
+            try_out(dynamics, states, self.simulator.states.shape[1], self._layout, self._actions())
 
     def _update_dynamics(self) -> None:
         dynamics = self._read_dynamics()[1]

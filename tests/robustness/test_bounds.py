@@ -103,3 +103,11 @@ def test_dynamics_or_spaces_that_do_not_fit_a_compiled_env():
         env.set_attr("action_space", spaces.Discrete(9))
     with pytest.raises(ValueError, match="do not fit"):
         CompiledVecEnv(CompiledEnv(dynamics, 1, env.observation_space, env.action_space))
+
+
+def test_a_changed_env_is_tried_out_though_its_like_has_passed():
+    [task] = make_compiled_vec_env("sb3_fa/AccessControl-v0").get_attr("unwrapped")
+    task.dynamics = task.dynamics._replace(rewards=np.ones(0))
+    for _ in range(2):
+        with pytest.raises(ValueError, match="do not fit"):
+            CompiledVecEnv(task)
