@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback, EventCallback
 from stable_baselines3.common.logger import Figure
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs
 
 from sb3_fa import plots
 from sb3_fa.analysis import ReferenceValues, value_error
+from sb3_fa.analysis.errors import Model
 from sb3_fa.data.transitions import map_parts, space_parts
 from sb3_fa.errors import check_count, require_extra
 from sb3_fa.replay import ArrayReplayBuffer
@@ -27,6 +29,8 @@ class ValueErrorCallback(EventCallback):
     :param callback_after_eval: called after each measurement. It may stop the run.
     :param verbose: 1 prints each error.
     """
+
+    model: Model
 
     def __init__(
         self,
@@ -70,7 +74,7 @@ class MeanMaxQCallback(BaseCallback):
     :param n_states: how many states to take from the replay buffer.
     """
 
-    def __init__(self, observations: Any = None, eval_freq: int = 10_000, n_states: int = 500) -> None:
+    def __init__(self, observations: VecEnvObs | None = None, eval_freq: int = 10_000, n_states: int = 500) -> None:
         super().__init__()
         self.observations = observations
         self.eval_freq, self.n_states = check_count("eval_freq", eval_freq), check_count("n_states", n_states)
@@ -103,6 +107,8 @@ class ValueSurfaceCallback(BaseCallback):
     :param kwargs: `dimensions` and `at`, for the plot.
     """
 
+    model: Model
+
     def __init__(self, eval_freq: int = 100_000, **kwargs: Any) -> None:
         super().__init__()
         require_extra("plots", "matplotlib")
@@ -115,9 +121,8 @@ class ValueSurfaceCallback(BaseCallback):
         if self.n_calls % self.eval_freq == 0 and (ranges is None or ranges.is_warm):
             picture = figure.Figure(layout="constrained")
             plots.cost_to_go(self.model, ax=picture.add_subplot(projection="3d"), **self._kwargs)
-            self.logger.record(
-                "eval/cost_to_go", Figure(picture, close=False), exclude=("stdout", "log", "json", "csv")
-            )
+            text_formats = ("stdout", "log", "json", "csv")
+            self.logger.record("eval/cost_to_go", Figure(picture, close=False), exclude=text_formats)
             self.logger.dump(self.num_timesteps)
         return True
 

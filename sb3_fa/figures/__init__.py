@@ -1,11 +1,8 @@
 """Figures of Sutton & Barto, 2nd ed. Each function draws on a matplotlib figure, and returns what it measured."""
 
-from collections.abc import Callable
-from typing import Any
-
 from sb3_fa.figures import access_control, baird, mountain_car, random_walk
 
-FIGURES: dict[str, Callable[[Any], dict[str, float]]] = {
+FIGURES = {
     "9.1": random_walk.monte_carlo_groups,
     "9.2-left": random_walk.td_groups,
     "9.2-right": random_walk.n_step_td,

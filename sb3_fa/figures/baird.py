@@ -1,18 +1,21 @@
 """Baird's counterexample, of chapter 11."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import gymnasium as gym
 import numpy as np
 
 from sb3_fa import TDPrediction, Transitions
+from sb3_fa.envs.textbook import BairdEnv
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 BAIRD = "sb3_fa/Baird-v0"
 
 
-def weight_histories(figure: Any, step_size: float, **options: Any) -> tuple[Any, np.ndarray]:
+def weight_histories(figure: Figure, step_size: float, **options: Any) -> tuple[np.ndarray, np.ndarray]:
     """Draws 1,000 sampled steps and 1,000 expected sweeps. Returns the axes, and the weights along each."""
-    task: Any = gym.make(BAIRD).unwrapped
+    task = BairdEnv()
     options.update(target_policy=task.target_policy, behavior_policy=task.behavior_policy)
     # Each state's six dashed moves and its solid one, so that the whole batch gives the expected update.
     states, after = np.divmod(np.arange(49), 7)
@@ -33,17 +36,17 @@ def weight_histories(figure: Any, step_size: float, **options: Any) -> tuple[Any
     return panels, histories
 
 
-def off_policy_td(figure: Any) -> dict[str, float]:
+def off_policy_td(figure: Figure) -> dict[str, float]:
     """Off-policy TD(0) diverges"""
     panels, (_, swept) = weight_histories(figure, 0.01)
     panels[1].legend()
     return {"w1 to w6": swept[-1, 0], "w7": swept[-1, 6], "w8": swept[-1, 7]}
 
 
-def tdc(figure: Any) -> dict[str, float]:
+def tdc(figure: Figure) -> dict[str, float]:
     """TDC stays stable"""
     panels, histories = weight_histories(figure, 0.005, correction="tdc", correction_learning_rate=0.05)
-    task: Any = gym.make(BAIRD).unwrapped
+    task = BairdEnv()
     for ax, values in zip(panels, histories @ task.features.T, strict=True):
         # The features span all states, so the projected Bellman error is the Bellman error.
         errors, bellman = (np.sqrt(np.mean(e**2, axis=1)) for e in (values, task.gamma * values[:, 6:] - values))

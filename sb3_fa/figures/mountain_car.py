@@ -1,10 +1,13 @@
 """Mountain Car as in chapter 10: 8 tilings of 8×8, zero weights, and no exploration, discount or step limit."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from stable_baselines3.common.callbacks import StopTrainingOnMaxEpisodes
 
 from sb3_fa import Sarsa, make_compiled_vec_env, plots, run_many
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 CAR = "MountainCar-v0"
 GREEDY: Any = {"gamma": 1, "exploration_initial_eps": 0, "exploration_final_eps": 0}
@@ -15,7 +18,7 @@ def study(grid: Any, n_episodes: int, seeds: int, step_limit: int = -1, **option
     return run_many(Sarsa, "TilePolicy", CAR, n_episodes=n_episodes, seeds=seeds, grid=grid, **settings)
 
 
-def cost_to_go(figure: Any) -> dict[str, float]:
+def cost_to_go(figure: Figure) -> dict[str, float]:
     """The cost to go that Sarsa learns"""
     model = Sarsa("TilePolicy", make_compiled_vec_env(CAR, max_episode_steps=-1), 0.3, seed=0, **GREEDY)
     n_done, peaks = 0, {}
@@ -26,7 +29,7 @@ def cost_to_go(figure: Any) -> dict[str, float]:
     return peaks
 
 
-def step_sizes(figure: Any) -> dict[str, float]:
+def step_sizes(figure: Figure) -> dict[str, float]:
     """Sarsa at three step sizes, 100 runs each"""
     frame = study({"learning_rate": [0.1, 0.2, 0.5]}, n_episodes=500, seeds=100)
     ax = plots.learning_curves(frame, "length", ax=figure.subplots())
@@ -35,7 +38,7 @@ def step_sizes(figure: Any) -> dict[str, float]:
     return {f"α = {rate}, episodes 491 to 500": length for rate, length in means.items()}
 
 
-def n_step_sarsa(figure: Any) -> dict[str, float]:
+def n_step_sarsa(figure: Figure) -> dict[str, float]:
     """n-step Sarsa, over the first 50 episodes"""
     rates = [0.125, 0.25, 0.375, 0.5, 0.75, 1.0, 1.25, 1.5]
     # The longer the lookahead, the sooner a large step fails.
@@ -46,7 +49,7 @@ def n_step_sarsa(figure: Any) -> dict[str, float]:
     return {f"n = {n}, best at α = {means[n].idxmin()}": means[n].min() for n in (1, 4, 16)}
 
 
-def sarsa_lambda(figure: Any) -> dict[str, float]:
+def sarsa_lambda(figure: Figure) -> dict[str, float]:
     """Sarsa(λ) with replacing traces, over the first 50 episodes"""
     grid = {"trace_decay": [0, 0.5, 0.9, 0.95, 0.99], "learning_rate": [0.25, 0.5, 0.75, 1.0, 1.25, 1.5]}
     frame = study(grid, n_episodes=50, seeds=100, step_limit=5000, trace="replacing")

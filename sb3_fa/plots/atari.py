@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from sb3_fa.analysis.atari import BASELINES, human_normalized
-from sb3_fa.plots.style import HATCHES, axes, line_style
+from sb3_fa.analysis.atari import BASELINES, Baselines, human_normalized
+from sb3_fa.plots.style import HATCHES, Axes, axes, line_style
 
 
 def human_normalized_scores(
-    scores: Mapping[str, Mapping[str, float]], baselines: Mapping[str, tuple[float, float]] = BASELINES, ax: Any = None
-) -> Any:
+    scores: Mapping[str, Mapping[str, float]], baselines: Baselines = BASELINES, ax: Axes | None = None
+) -> Axes:
     """Bars for scores such as `{"DQN": {"Pong": 20}}`, by agent and game."""
     ax, games = axes(ax), list(dict.fromkeys(game for by_game in scores.values() for game in by_game))
     height = 0.8 / len(scores)
@@ -27,8 +27,8 @@ def human_normalized_scores(
 
 
 def q_along_episode(
-    model: Any, observations: Any, frames: Any = None, marks: Sequence[int] | None = None, ax: Any = None
-) -> Any:
+    model: Any, observations: Any, frames: Any = None, marks: Sequence[int] | None = None, ax: Axes | None = None
+) -> Axes:
     """max q̂ at each of some successive observations, under the pictures of a few marked steps.
 
     :param frames: a picture for each step. By default, the newest channel of each observation.
@@ -41,11 +41,11 @@ def q_along_episode(
             raise ValueError("The observations are not images. Give `frames`, such as from `env.render()`.")
         frames = stacks[:, -1] if stacks.shape[1] < stacks.shape[3] else stacks[..., -1]
     steps = list(np.linspace(0, len(values) - 1, 4).astype(int) if marks is None else marks)
-    ax.plot(values, label="max q̂", **{**line_style(0, 1), "markevery": steps, "ms": 6})
+    ax.plot(values, label="max q̂", **line_style(0, 1, markevery=steps, ms=6))
     for number, step in enumerate(steps):
         letter = chr(ord("A") + number)
         ax.annotate(letter, (step, values[step]), xytext=(4, 6), textcoords="offset points")
-        picture = ax.inset_axes([number / len(steps), 0.6, 1 / len(steps), 0.33])
+        picture = ax.inset_axes((number / len(steps), 0.6, 1 / len(steps), 0.33))
         picture.imshow(frames[step], cmap="gray")
         picture.set_title(letter, size="small", pad=2)
         picture.set_axis_off()

@@ -1,20 +1,25 @@
 """Pictures of the frame that `run_many` returns. The bands are bootstrap intervals of the mean over runs."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from sb3_fa.errors import check_count, check_names, check_number
-from sb3_fa.plots.style import axes, line_style
+from sb3_fa.plots.style import Axes, axes, line_style
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+type Frame = pd.DataFrame
 
 _LABELS = {"reward": "Reward per episode", "length": "Steps per episode", "value_error": "RMS value error"}
 _RESAMPLES, _MOST_POINTS = 1000, 2000
 
 
 def learning_curves(
-    frame: Any, y: str = "reward", x: str = "episode", *, smooth: int = 1, level: float = 0.95, ax: Any = None
-) -> Any:
+    frame: Frame, y: str = "reward", x: str = "episode", *, smooth: int = 1, level: float = 0.95, ax: Axes | None = None
+) -> Axes:
     """A curve for each point of the grid. It ends where its first run does, so that it never shows survivors alone.
 
     :param x: "episode" or "timestep".
@@ -38,7 +43,7 @@ def learning_curves(
     return ax
 
 
-def parameter_study(frame: Any, x: str, y: str = "reward", *, level: float = 0.95, ax: Any = None) -> Any:
+def parameter_study(frame: Frame, x: str, y: str = "reward", *, level: float = 0.95, ax: Axes | None = None) -> Axes:
     """The mean of `y` over all episodes against the parameter `x`, with a curve for each setting of the others.
 
     A point at which a run diverged is left out, and counted in the legend.
@@ -58,12 +63,12 @@ def parameter_study(frame: Any, x: str, y: str = "reward", *, level: float = 0.9
     return ax
 
 
-def _parameters(frame: Any, y: str) -> list[str]:
+def _parameters(frame: Frame, y: str) -> list[str]:
     check_names("column", ["seed", "episode", "diverged", y], list(frame.columns))
     return list(frame.columns[: frame.columns.get_loc("seed")])
 
 
-def _groups(frame: Any, names: list[str]) -> Iterator[tuple[str, Any]]:
+def _groups(frame: Frame, names: list[str]) -> Iterator[tuple[str, Frame]]:
     if not names:
         yield f"mean of {frame['seed'].nunique()} seeds", frame
     for values, group in frame.groupby(names, sort=False, dropna=False) if names else ():
@@ -90,7 +95,7 @@ def _mean_with_interval(rows: np.ndarray, level: float) -> np.ndarray:
     return np.vstack([rows.mean(axis=0), *np.quantile(means, [tail, 1 - tail], axis=0)])
 
 
-def _draw(ax: Any, places: Any, band: np.ndarray, label: str) -> None:
+def _draw(ax: Axes, places: np.ndarray | list[float | str], band: np.ndarray, label: str) -> None:
     style = line_style(len(ax.lines), len(places))
     ax.plot(places, band[0], label=label, **style)
     ax.fill_between(places, band[1], band[2], color=style["color"], alpha=0.2, linewidth=0)

@@ -3,25 +3,26 @@
 The maps show two `dimensions` of the flat observation. The others are held `at` given values, or at their middle.
 """
 
-from typing import Any
-
 import numpy as np
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs
 
-from sb3_fa.analysis import ReferenceValues
+from sb3_fa.analysis.errors import Model, ReferenceValues
 from sb3_fa.features.layout import Layout
 from sb3_fa.features.ranges import per_dimension
-from sb3_fa.plots.style import HATCHES, axes, line_style
+from sb3_fa.plots.style import HATCHES, Axes, axes, line_style
 from sb3_fa.policies import TilePolicy
 
+type Pair = tuple[int, int]
 
-def value_estimates(model: Any, reference: ReferenceValues, *, ax: Any = None) -> Any:
+
+def value_estimates(model: Model, reference: ReferenceValues, *, ax: Axes | None = None) -> Axes:
     """Estimated and true values: along the state if that is one number, and else against each other."""
     ax, (observations, values, _) = axes(ax), ReferenceValues(*reference)
     rows, estimates = Layout(model.observation_space).flatten(observations)[0], model.value(observations)
     if rows.shape[1] == 1:
         order = rows[:, 0].argsort()
         for label, curve in (("True value", np.asarray(values)), ("Estimate", estimates)):
-            ax.plot(rows[order, 0], curve[order], label=label, **{**line_style(len(ax.lines), 1), "marker": None})
+            ax.plot(rows[order, 0], curve[order], label=label, **line_style(len(ax.lines), 1, marker=None))
         ax.set(xlabel="State", ylabel="Value")
     else:
         ax.scatter(values, estimates, s=6, alpha=0.4, label="States")
@@ -31,20 +32,20 @@ def value_estimates(model: Any, reference: ReferenceValues, *, ax: Any = None) -
     return ax
 
 
-def cost_to_go(model: Any, dimensions: tuple[int, int] = (0, 1), *, at: Any = None, ax: Any = None) -> Any:
+def cost_to_go(model: Model, dimensions: Pair = (0, 1), *, at: object = None, ax: Axes | None = None) -> Axes:
     """Minus the value: a surface on new or 3D axes, and a heat map on flat ones."""
     ax, (x, y, observations) = axes(ax, projection="3d"), _plane(model, dimensions, at, 60)
     costs = -model.value(observations).reshape(x.shape)
-    if ax.name == "3d":
+    if hasattr(ax, "plot_surface"):
         ax.plot_surface(x, y, costs, cmap="viridis")
         ax.locator_params(nbins=4)
-        ax.set_zlabel("Cost to go")
+        ax.set(zlabel="Cost to go")
     else:
         ax.figure.colorbar(ax.pcolormesh(x, y, costs, cmap="viridis"), ax=ax, label="Cost to go")
     return _labelled(ax, dimensions)
 
 
-def policy_map(model: Any, dimensions: tuple[int, int] = (0, 1), *, at: Any = None, ax: Any = None) -> Any:
+def policy_map(model: Model, dimensions: Pair = (0, 1), *, at: object = None, ax: Axes | None = None) -> Axes:
     """The action that `predict(deterministic=True)` takes."""
     ax, (x, y, observations) = axes(ax), _plane(model, dimensions, at, 150)
     from matplotlib import colormaps, patches
@@ -60,8 +61,8 @@ def policy_map(model: Any, dimensions: tuple[int, int] = (0, 1), *, at: Any = No
 
 
 def tilings(
-    model: Any, dimensions: tuple[int, int] = (0, 1), *, at: Any = None, n_shown: int = 3, ax: Any = None
-) -> Any:
+    model: Model, dimensions: Pair = (0, 1), *, at: object = None, n_shown: int = 3, ax: Axes | None = None
+) -> Axes:
     """The borders of the first tilings that divide these dimensions, with the tiles that are active `at` a point."""
     if not isinstance(model.policy, TilePolicy):
         raise ValueError(f"Only a TilePolicy has tilings, not {type(model.policy).__name__}.")
@@ -70,7 +71,7 @@ def tilings(
     tiles = policy.encode(policy.layout.flatten(observations)[0]).T.reshape(-1, *x.shape)
     dividing = [number for number, plane in enumerate(tiles) if np.ptp(plane)]
     for rank, number in enumerate(dividing[:n_shown]):
-        plane, style = tiles[number], {**line_style(rank, 1), "marker": None, "linewidth": 0.8}
+        plane, style = tiles[number], line_style(rank, 1, marker=None, linewidth=0.8)
         for border in np.flatnonzero(np.diff(plane[0])):
             ax.axvline(x[0, border : border + 2].mean(), **style)
         for border in np.flatnonzero(np.diff(plane[:, 0])):
@@ -83,17 +84,17 @@ def tilings(
     return _labelled(ax, dimensions)
 
 
-def _bounds(model: Any) -> tuple[Layout, np.ndarray, np.ndarray]:
+def _bounds(model: Model) -> tuple[Layout, np.ndarray, np.ndarray]:
     """The range that the features cover, or else the space's."""
     layout = Layout(model.observation_space)
-    is_scaled = hasattr(model.policy, "ranges") and type(model.policy).__name__ != "LinearPolicy"
-    low, high = np.where(
-        layout.discrete | (not is_scaled), [layout.low, layout.high], model.policy.ranges.known if is_scaled else 0
-    )
+    ranges = getattr(model.policy, "ranges", None)
+    if ranges is None or type(model.policy).__name__ == "LinearPolicy":
+        return layout, layout.low, layout.high
+    low, high = np.where(layout.discrete, [layout.low, layout.high], ranges.known)
     return layout, low, high
 
 
-def _point(model: Any, at: Any) -> np.ndarray:
+def _point(model: Model, at: object) -> np.ndarray:
     layout, low, high = _bounds(model)
     with np.errstate(invalid="ignore"):
         middle = np.nan_to_num((low + high) / 2, posinf=0, neginf=0).clip(low, high)
@@ -101,7 +102,7 @@ def _point(model: Any, at: Any) -> np.ndarray:
     return np.where(np.isnan(given), np.where(layout.discrete, np.floor(middle), middle), given)
 
 
-def _plane(model: Any, dimensions: tuple[int, int], at: Any, resolution: int) -> tuple[np.ndarray, np.ndarray, Any]:
+def _plane(model: Model, dimensions: Pair, at: object, resolution: int) -> tuple[np.ndarray, np.ndarray, VecEnvObs]:
     layout, low, high = _bounds(model)
     if len(set(dimensions)) != 2 or not set(dimensions) <= set(range(layout.size)):
         raise ValueError(f"`dimensions` must be two of the observation's {layout.size}, not {dimensions}.")
@@ -117,6 +118,6 @@ def _plane(model: Any, dimensions: tuple[int, int], at: Any, resolution: int) ->
     return x, y, layout.unflatten(rows)
 
 
-def _labelled(ax: Any, dimensions: tuple[int, int]) -> Any:
+def _labelled(ax: Axes, dimensions: Pair) -> Axes:
     ax.set(xlabel=f"Dimension {dimensions[0]}", ylabel=f"Dimension {dimensions[1]}")
     return ax
