@@ -8,7 +8,7 @@ import functools
 import hashlib
 import inspect
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -17,8 +17,9 @@ import numba
 import numpy as np
 from numba import types
 from numba.core.caching import FunctionCache
+from numba.core.dispatcher import Dispatcher
 from numba.core.registry import cpu_target
-from numba.core.typing.templates import AbstractTemplate, AttributeTemplate
+from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, Signature
 from numba.extending import infer_getattr, is_jitted, lower_builtin, register_jitable
 
 from sb3_fa.captures import Captures, is_users
@@ -28,10 +29,10 @@ _PACKAGE = Path(__file__).parent
 _KERNEL = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 _INLINED = {**_KERNEL, "forceinline": True}
 _compiling = threading.RLock()
-_compiled: dict[Any, Any] = {}
+_compiled: dict[Hashable, Any] = {}
 _methods: dict[tuple[type, str], type] = {}
 # For each function of a user's that has been compiled, the digest of its captures. A change begins a new era.
-_eras: list[dict[Any, str]] = [{}]
+_eras: list[dict[Callable, str]] = [{}]
 
 
 def jit_methods[Class: type](cls: Class) -> Class:
@@ -43,12 +44,12 @@ def jit_methods[Class: type](cls: Class) -> Class:
     return _registered(cls, _add_methods, methods)
 
 
-def _add_methods(cls: type, methods: dict[str, Any]) -> None:
+def _add_methods(cls: type, methods: dict[str, Callable]) -> None:
     for name, method in methods.items():
         _methods[cls, name] = _method_template(method)
 
 
-def _add_function(function: Any, options: dict[str, Any]) -> None:
+def _add_function(function: Callable, options: dict[str, object]) -> None:
     register_jitable(**options)(function)
 
 
@@ -61,26 +62,26 @@ def _registered(code: Any, register: Callable[..., None], details: dict[str, Any
 class _Registration(functools.partial):
     """Is made again when it is unpickled. A script's code reaches a worker by value, where no decorator runs."""
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> tuple:
         return _registration, (self.func, *self.args)
 
 
-def _registration(register: Callable[..., None], code: Any, details: dict[str, Any]) -> _Registration:
+def _registration(register: Callable[..., None], code: object, details: dict) -> _Registration:
     return _registered(code, register, details).__jit__
 
 
 @functools.cache  # classes may share a method
-def _method_template(method: Any) -> type:
+def _method_template(method: Callable) -> type:
     """Teach Numba how to type and to lower a call to this method."""
     of_era = functools.cache(lambda _: numba.njit(no_cpython_wrapper=True, **_checked(method, _INLINED))(method))
 
-    def dispatcher() -> Any:
+    def dispatcher() -> Dispatcher:
         return of_era(len(_eras))
 
     class Call(AbstractTemplate):
         key = method
 
-        def generic(self, args: Any, kwargs: Any) -> Any:
+        def generic(self, args: tuple[types.Type, ...], kwargs: dict[str, types.Type]) -> Signature:
             return types.Dispatcher(dispatcher()).get_call_type(self.context, (self.this, *args), kwargs).as_method()
 
     @lower_builtin(method, types.VarArg(types.Any))
@@ -90,7 +91,7 @@ def _method_template(method: Any) -> type:
     return Call
 
 
-def _checked(function: Any, options: dict[str, Any]) -> dict[str, Any]:
+def _checked(function: Callable, options: dict[str, object]) -> dict[str, object]:
     """A user's code has each index checked, as in Python."""
     return {**options, "boundscheck": True} if is_users(function) else options
 
@@ -101,27 +102,27 @@ class _MethodLookup(AttributeTemplate):
 
     key = types.BaseNamedTuple
 
-    def generic_resolve(self, owner: Any, name: str) -> Any:
+    def generic_resolve(self, owner: types.BaseNamedTuple, name: str) -> types.BoundFunction | None:
         template = _methods.get((owner.instance_class, name))
         return template and types.BoundFunction(template, owner)
 
 
-def jit_helper[Function: Callable[..., Any]](function: Function) -> Function:
+def jit_helper[Function: Callable[..., object]](function: Function) -> Function:
     """Let compiled code call a function. Called from Python, it is still the plain function."""
     return _registered(function, _add_function, _checked(function, _INLINED))
 
 
-def jit_routine[Function: Callable[..., Any]](function: Function) -> Function:
+def jit_routine[Function: Callable[..., object]](function: Function) -> Function:
     """Like `jit_helper`, for a function that is too long to be copied into each of its callers."""
     return _registered(function, _add_function, _KERNEL)
 
 
-def jit_leaf[Function: Callable[..., Any]](function: Function) -> Function:
+def jit_leaf[Function: Callable[..., object]](function: Function) -> Function:
     """Compile a function for both kinds of caller. It must have one signature, and no callee in another file."""
     return _with_cache(numba.njit(**_INLINED)(function))
 
 
-def jit_standalone[Function: Callable[..., Any]](function: Function) -> Function:
+def jit_standalone[Function: Callable[..., object]](function: Function) -> Function:
     """Compile a function for Python callers. It may allocate, and must have no callee in another file."""
     return _with_cache(numba.njit(function))
 
@@ -129,13 +130,14 @@ def jit_standalone[Function: Callable[..., Any]](function: Function) -> Function
 class _OptionalCache(FunctionCache):
     """Numba's own fails the run if the disk is full or a file is damaged. With this one, that costs a compilation."""
 
-    def load_overload(self, *args: Any) -> Any:
+    def load_overload(self, *args: object) -> object:
         with contextlib.suppress(Exception):  # a damaged pickle can raise anything
             return super().load_overload(*args)
         with contextlib.suppress(OSError):
             self.flush()
+        return None
 
-    def save_overload(self, *args: Any) -> None:
+    def save_overload(self, *args: object) -> None:
         with contextlib.suppress(Exception):
             super().save_overload(*args)
 
@@ -150,8 +152,8 @@ class Constant(int):
     """An argument of `specialise` whose value is built into the machine code."""
 
 
-def specialise[Function: Callable[..., Any]](
-    function: Function, *example_args: Any, allocates: bool = False, is_long: bool = False
+def specialise[Function: Callable[..., object]](
+    function: Function, *example_args: object, allocates: bool = False, is_long: bool = False
 ) -> Function:
     """Machine code for `function`, for arguments of exactly these types. Calls are not type-checked.
 
@@ -199,11 +201,11 @@ def precompiled[Part: tuple](part: Part, method: str, *example_args: object) -> 
     return type(type(part).__name__, (type(part),), {method: lambda *args: kernel(*args)})(*part)
 
 
-def _kept_current(build: Callable[[], Any], classes: list[type]) -> Callable[..., Any]:
+def _kept_current(build: Callable[[], Callable[..., object]], classes: list[type]) -> Callable[..., Any]:
     """The machine code for whatever the methods of these classes capture at the time of each call."""
-    versions: dict[Any, Any] = {}
+    versions: dict[Hashable, Callable[..., object]] = {}
 
-    def refreshed() -> tuple[Captures, Any]:
+    def refreshed() -> tuple[Captures, Callable[..., object]]:
         with _compiling:
             captures = Captures(classes)
             version = tuple(captures.digests.items())
@@ -214,7 +216,7 @@ def _kept_current(build: Callable[[], Any], classes: list[type]) -> Callable[...
 
     latest = refreshed()
 
-    def call(*args: Any) -> Any:
+    def call(*args: object) -> object:
         nonlocal latest
         if not latest[0].are_current():
             latest = refreshed()
@@ -239,7 +241,7 @@ def _drop_stale_code(digests: dict[Any, str]) -> None:
     _eras[-1].update(digests)
 
 
-def _kind_of(value: Any) -> Any:
+def _kind_of(value: object) -> object:
     """All that the value's type depends on. Numba takes as long as 3,000 learning steps to type a learner."""
     if isinstance(value, np.ndarray):
         flags = value.flags
@@ -263,10 +265,10 @@ def _compile(function: Any, signature: tuple[Any, ...], allocates: bool, is_long
     return dispatcher.compile(signature)
 
 
-_dispatchers: list[Any] = []  # they own the machine code
+_dispatchers: list[Dispatcher] = []  # they own the machine code
 
 
-def _classes_in(argument: Any) -> list[type]:
+def _classes_in(argument: types.Type) -> list[type]:
     if not isinstance(argument, types.BaseTuple):
         return []
     own = [argument.instance_class] if isinstance(argument, types.BaseNamedTuple) else []

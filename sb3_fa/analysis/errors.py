@@ -98,7 +98,8 @@ def rollout_values(
             limit = getattr(made.spec, "max_episode_steps", None)
         env = env if limit is None else gym.make(env, max_episode_steps=extended_limit(limit, gamma))
     data = collect(policy, env, n_steps, seed, deterministic=deterministic)
-    layout = Layout(data.observation_space)  # type: ignore[arg-type]
+    assert data.observation_space is not None and data.action_space is not None
+    layout = Layout(data.observation_space)
     steps = Steps.joined(read_steps(data, layout, data.action_space, len(data)))
     targets = steps.targets(gamma, WHOLE_EPISODE)
     lengths = np.diff(np.flatnonzero(steps.ends), prepend=-1)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch as th
+from numpy.typing import ArrayLike
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.torch_layers import NatureCNN
 from stable_baselines3.dqn.policies import QNetwork
@@ -27,7 +28,9 @@ _CELL = 4  # the pixels in a word, and the side of the cells that are compared f
 
 
 @jit_standalone
-def _distinct_windows(grid: np.ndarray, height: int, width: int, down: int, across: int) -> tuple[Any, Any]:
+def _distinct_windows(
+    grid: np.ndarray, height: int, width: int, down: int, across: int
+) -> tuple[np.ndarray, np.ndarray]:
     """Number the windows over a (batch, channel, y, x) grid, so that equal ones at the same place share a number.
 
     Returns the numbers, as a grid with one channel, and the contents of each distinct window in (channel, y, x) order.
@@ -103,7 +106,7 @@ class ImageNetwork:
         self._scale = 255.0 if network.normalize_images else 1.0
 
     @staticmethod
-    def suits(network: Any) -> bool:
+    def suits(network: nn.Module) -> bool:
         if type(network) is not QNetwork or type(extractor := network.features_extractor) not in _EXTRACTORS:
             return False
         parts: Any = extractor
@@ -119,7 +122,7 @@ class ImageNetwork:
             and not has_hooks(list(network.modules()))
         )
 
-    def __call__(self, observations: Any) -> th.Tensor:
+    def __call__(self, observations: ArrayLike) -> th.Tensor:
         images = np.asarray(observations)
         outputs = (
             self._by_distinct_patches(images) if images.dtype == np.uint8 and len(images) >= _LEAST_IMAGES else None
@@ -193,6 +196,6 @@ class _Rows(th.autograd.Function):
         return totals, None
 
 
-def _is_plain(convolution: Any) -> bool:
+def _is_plain(convolution: nn.Conv2d) -> bool:
     is_dense = convolution.dilation == (1, 1) and convolution.groups == 1
     return is_dense and convolution.padding == (0, 0) and convolution.weight.dtype == th.float32

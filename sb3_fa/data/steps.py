@@ -1,11 +1,12 @@
 """Stretches of experience as flat, checked arrays, for the learning code."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from gymnasium import spaces
 
-from sb3_fa.data.transitions import Transitions, map_parts
+from sb3_fa.data.transitions import Field, Transitions, map_parts
 from sb3_fa.features.layout import Layout
 from sb3_fa.rules.replay import Targets, extend_targets
 
@@ -56,7 +57,7 @@ def rows_per_block(layout: Layout) -> int:
     return min(max(_NUMBERS_PER_BLOCK // layout.size, 1), _MOST_ROWS_PER_BLOCK)
 
 
-def read_steps(data: Transitions, layout: Layout, action_space: Any, block_size: int) -> Iterator[Steps]:
+def read_steps(data: Transitions, layout: Layout, action_space: spaces.Space, block_size: int) -> Iterator[Steps]:
     """The data in blocks, checked against the model's spaces. Every ratio is 1."""
     action_layout = Layout(action_space)
     for first in range(0, len(data), block_size):
@@ -75,7 +76,7 @@ def read_steps(data: Transitions, layout: Layout, action_space: Any, block_size:
         )
 
 
-def read_field(name: str, field: Any, rows: slice, layout: Layout, unused: np.ndarray | None = None) -> np.ndarray:
+def read_field(name: str, field: Field, rows: slice, layout: Layout, unused: np.ndarray | None = None) -> np.ndarray:
     """Some rows of a field, flat and valid."""
 
     def shaped(array: np.ndarray) -> np.ndarray:

@@ -3,6 +3,8 @@
 The maps show two `dimensions` of the flat observation. The others are held `at` given values, or at their middle.
 """
 
+from typing import Any
+
 import numpy as np
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs
 
@@ -94,7 +96,7 @@ def _bounds(model: Model) -> tuple[Layout, np.ndarray, np.ndarray]:
     return layout, low, high
 
 
-def _point(model: Model, at: object) -> np.ndarray:
+def _point(model: Model, at: Any) -> np.ndarray:
     layout, low, high = _bounds(model)
     with np.errstate(invalid="ignore"):
         middle = np.nan_to_num((low + high) / 2, posinf=0, neginf=0).clip(low, high)

@@ -1,11 +1,12 @@
 """The linear policy for Atari games."""
 
 import functools
-from collections.abc import Callable, Iterable
-from typing import Any, ClassVar
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 import torch as th
+from gymnasium import spaces
 
 from sb3_fa.errors import check_count, check_flag, check_names
 from sb3_fa.features.atari import DEFAULT_FEATURES, FRAMES_NEEDED, list_active, make_features
@@ -79,14 +80,14 @@ class AtariLinearPolicy(FeaturePolicy):
     def new_trace(self, n_envs: int) -> SparseTrace:
         return SparseTrace.zeros(n_envs, self.flat_weights.size, _TRACE_CUTOFF, steps_between_pruning=1)
 
-    def forget_bounds(self, keys: Iterable[Any]) -> None:
+    def forget_bounds(self, keys: Iterable[Hashable]) -> None:
         if keys:
             raise ValueError("AtariLinearPolicy needs the observations as they are. Give VecNormalize norm_obs=False.")
 
-    def gradients(self, rows: np.ndarray, shares: np.ndarray | None = None) -> Any:
+    def gradients(self, rows: np.ndarray, shares: np.ndarray | None = None) -> NoReturn:
         raise ValueError("AtariLinearPolicy has no matrix of gradients. `features` gives the vectors.")
 
-    def reading(self, observation_space: Any) -> AtariLinearPolicy:
+    def reading(self, observation_space: spaces.Space) -> AtariLinearPolicy:
         """A copy for another form of the same observations."""
         arguments, weights = pack_policy(self)
         return unpack_policy(type(self), {**arguments, "observation_space": observation_space}, weights)
@@ -108,7 +109,7 @@ class AtariLinearPolicy(FeaturePolicy):
         arrays = {"weights": self._storage, "most_active": self._most_active, **background}
         return {name: array.ravel() for name, array in arrays.items()}
 
-    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, *_args: Any) -> None:
+    def _save_to_state_dict(self, destination: dict[str, th.Tensor], prefix: str, *_args: object) -> None:
         """Only the entries that are not 0, since most features never occur."""
         for name, array in self._saved_arrays().items():
             places = np.flatnonzero(array != 0)
@@ -116,7 +117,7 @@ class AtariLinearPolicy(FeaturePolicy):
             destination[f"{prefix}{name}_values"] = th.from_numpy(array[places])
         destination[f"{prefix}shape"] = th.tensor(self._storage.shape)
 
-    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *_args: Any) -> None:
+    def _load_from_state_dict(self, state: dict[str, th.Tensor], prefix: str, *_args: object) -> None:
         if f"{prefix}shape" not in state or tuple(state[f"{prefix}shape"].tolist()) != self._storage.shape:
             raise ValueError("The saved weights are for other features or actions than this policy's.")
         for name, array in self._saved_arrays().items():

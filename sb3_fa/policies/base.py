@@ -4,24 +4,28 @@ import pickle
 import types
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.type_aliases import Schedule
+from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from stable_baselines3.common.utils import get_device
 
-from sb3_fa.data.transitions import map_parts
+from sb3_fa.data.transitions import Field, map_parts
 from sb3_fa.features.layout import Layout
 from sb3_fa.features.ranges import Ranges
-from sb3_fa.files import atomic_write, check_format
+from sb3_fa.files import Destination, atomic_write, check_format
 from sb3_fa.pickles import BYTECODE, Unpickler, require, with_missing
 from sb3_fa.policies.devices import best_device, is_auto
 from sb3_fa.policies.tensors import QNet, is_recording, recorded_values
 from sb3_fa.rules.actors import act_on_rows, weigh_rows
 from sb3_fa.rules.traces import Trace
+
+#: True for each action that may be chosen. None allows all.
+type Masks = ArrayLike | None
 
 POLICY_FORMAT = 2
 #: How the entries of a state dict begin with which ranges follow the data. Format 1 has none.
@@ -50,7 +54,7 @@ class ValuePolicy(BasePolicy):
     ranges = NO_RANGES
     _arguments: dict[str, Any]
 
-    def __new__(cls, *_args: Any, **kwargs: Any) -> Any:
+    def __new__(cls, *_args: object, **kwargs: object) -> Self:
         policy = super().__new__(cls)
         # Kept here, so that no subclass has to list its arguments again in order to be saved.
         vars(policy)["_arguments"] = {name: value for name, value in kwargs.items() if name != "lr_schedule"}
@@ -102,13 +106,13 @@ class ValuePolicy(BasePolicy):
         """End the warm-up, and move the ranges that no longer suit the observations. Returns whether any changed."""
         return False
 
-    def q_values(self, observation: Any) -> np.ndarray:
+    def q_values(self, observation: Field) -> np.ndarray:
         """The action values: (n_actions,) for one observation, or (batch, n_actions)."""
         rows, is_batch = self.layout.flatten(observation)
         q = self.evaluate(rows)
         return q if is_batch else q[0]
 
-    def action_probabilities(self, rows: np.ndarray, deterministic: bool, action_masks: Any = None) -> np.ndarray:
+    def action_probabilities(self, rows: np.ndarray, deterministic: bool, action_masks: Masks = None) -> np.ndarray:
         """The distribution that `predict` draws from."""
         q = self.evaluate(rows)
         weigh_rows(q, allowed_actions(q, action_masks), bool(deterministic), float(self.exploration_rate))
@@ -116,11 +120,11 @@ class ValuePolicy(BasePolicy):
 
     def predict(
         self,
-        observation: Any,
+        observation: Field,
         state: tuple[np.ndarray, ...] | None = None,
         episode_start: np.ndarray | None = None,
         deterministic: bool = False,
-        action_masks: Any = None,
+        action_masks: Masks = None,
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
         """The first best action if `deterministic`, else an ε-greedy one with ties broken at random.
 
@@ -160,7 +164,7 @@ class ValuePolicy(BasePolicy):
         """A module from a batch of observations to all their values."""
         return QNet(self)
 
-    def _predict(self, observation: Any, deterministic: bool = False) -> th.Tensor:
+    def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> th.Tensor:
         if not is_recording():
             arrays = map_parts(lambda tensor: tensor.numpy(force=True), observation)
             return th.as_tensor(self.predict(arrays, deterministic=deterministic)[0], device=self.device)
@@ -169,7 +173,7 @@ class ValuePolicy(BasePolicy):
             raise ValueError("A graph cannot hold the policy's random numbers. Export it with `deterministic=True`.")
         return self.tensor_values(observation).argmax(dim=1) + self.first_action
 
-    def forward(self, observation: Any, deterministic: bool = True) -> th.Tensor:
+    def forward(self, observation: PyTorchObs, deterministic: bool = True) -> th.Tensor:
         return self._predict(observation, deterministic)
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
@@ -180,7 +184,7 @@ class ValuePolicy(BasePolicy):
         """What to add to the constructor arguments of a file in format 1, so that they build what they did."""
         return {}
 
-    def save(self, path: Any) -> None:
+    def save(self, path: Destination) -> None:
         """Save the policy alone. The old file survives a failure."""
         contents = {"state_dict": self.state_dict(), "data": self._get_constructor_parameters()}
         header = {"format": POLICY_FORMAT, "policy": type(self).__name__, "exploration_rate": self.exploration_rate}
@@ -188,7 +192,7 @@ class ValuePolicy(BasePolicy):
             th.save({**contents, **header, "code": BYTECODE}, file)
 
     @classmethod
-    def load(cls, path: Any, device: th.device | str = "auto", custom_objects: dict[str, Any] | None = None) -> Any:
+    def load(cls, path: Any, device: th.device | str = "auto", custom_objects: dict[str, Any] | None = None) -> Self:
         """Load what `save` wrote. Like any pickle, the file must come from a source that you trust.
 
         :param custom_objects: its entry "policy_kwargs" replaces some of the saved arguments.
@@ -212,7 +216,7 @@ class ValuePolicy(BasePolicy):
         return policy.to(best_device(policy) if is_auto(device) else get_device(device))
 
 
-def choose_actions(q: np.ndarray, action_masks: Any, epsilon: float, draws: np.ndarray | None) -> np.ndarray:
+def choose_actions(q: np.ndarray, action_masks: Masks, epsilon: float, draws: np.ndarray | None) -> np.ndarray:
     """For each row, an ε-greedy action with ties broken at random; or, without draws, the first best one."""
     if draws is None:
         return masked(q, action_masks).argmax(1)
@@ -221,12 +225,12 @@ def choose_actions(q: np.ndarray, action_masks: Any, epsilon: float, draws: np.n
     return actions
 
 
-def masked(scores: np.ndarray, action_masks: Any) -> np.ndarray:
+def masked(scores: np.ndarray, action_masks: Masks) -> np.ndarray:
     """With −∞ for each action that is not allowed."""
     return scores if action_masks is None else np.where(allowed_actions(scores, action_masks), scores, -np.inf)
 
 
-def allowed_actions(q: np.ndarray, action_masks: Any) -> np.ndarray:
+def allowed_actions(q: np.ndarray, action_masks: Masks) -> np.ndarray:
     """The masks in the shape of `q`. None allows all."""
     allowed = np.empty(q.shape, dtype=bool)
     if action_masks is None:
@@ -236,7 +240,7 @@ def allowed_actions(q: np.ndarray, action_masks: Any) -> np.ndarray:
     return allowed
 
 
-def write_masks(allowed: np.ndarray, action_masks: Any) -> None:
+def write_masks(allowed: np.ndarray, action_masks: Masks) -> None:
     """Copy action masks, one for all rows or one each, into `allowed`."""
     masks = np.asarray(action_masks, dtype=bool)
     if masks.shape not in (allowed.shape, allowed.shape[1:]):
@@ -256,7 +260,7 @@ def pack_policy(policy: BasePolicy) -> tuple[dict[str, Any], dict[str, np.ndarra
     return policy._get_constructor_parameters(), weights
 
 
-def unpack_policy(cls: type[BasePolicy], arguments: dict[str, Any], weights: dict[str, Any]) -> Any:
+def unpack_policy[Policy: BasePolicy](cls: type[Policy], arguments: dict[str, Any], weights: dict[str, Any]) -> Policy:
     """The policy that `pack_policy` described. Saved files refer to this function by name."""
     if issubclass(cls, ValuePolicy) and not any(name.startswith(FOLLOWING) for name in weights):
         arguments = arguments | cls.migrated_arguments(arguments)

@@ -2,13 +2,15 @@
 
 import functools
 import warnings
-from collections.abc import Callable, Iterable
-from typing import Any, ClassVar
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch as th
+from numpy.typing import ArrayLike
 from scipy import sparse
 
+from sb3_fa.data.transitions import Field
 from sb3_fa.errors import check_count, check_memory, check_number
 from sb3_fa.features.ranges import Ranges, per_dimension
 from sb3_fa.features.refit import correct_tiles, dense_weights, points_around, resample_table, take_tile_means
@@ -16,7 +18,16 @@ from sb3_fa.features.tiles import Tiles
 from sb3_fa.jit import specialise
 from sb3_fa.policies.base import FOLLOWING, ValuePolicy, pack_policy, unpack_policy
 from sb3_fa.rules.traces import DenseTrace, SparseTrace, Trace
-from sb3_fa.rules.values import DenseValues, SparseValues, encode_rows, evaluate_rows, list_gradients
+from sb3_fa.rules.values import (
+    DenseValues,
+    Features,
+    LinearValues,
+    SparseFeatures,
+    SparseValues,
+    encode_rows,
+    evaluate_rows,
+    list_gradients,
+)
 
 #: The most weights of a linear policy, 8 GiB of them.
 MOST_WEIGHTS = 2**30
@@ -41,13 +52,13 @@ class FeaturePolicy(ValuePolicy):
     trace_kinds: ClassVar[tuple[str, ...]] = ("dutch", "accumulating", "replacing")
     #: What multiplies the learning rate, for each feature.
     step_scales: np.ndarray
-    _make_values: Callable[[], Any]
+    _make_values: Callable[[], LinearValues]
 
     def __init__(
         self,
         *args: Any,
-        low: Any = None,
-        high: Any = None,
+        low: ArrayLike | None = None,
+        high: ArrayLike | None = None,
         initial_value: float = 0.0,
         step_scale: float | None = None,
         warmup_steps: int = 1000,
@@ -85,7 +96,7 @@ class FeaturePolicy(ValuePolicy):
                 stacklevel=3,
             )
 
-    def forget_bounds(self, keys: Iterable[Any]) -> None:
+    def forget_bounds(self, keys: Iterable[Hashable]) -> None:
         """Leave the range of these parts of the observation to the warm-up, since a wrapper rescales them."""
         for part in self.layout.parts:
             for bounds in (self.ranges.known, self.ranges.declared) if part.key in keys else ():
@@ -134,7 +145,8 @@ class FeaturePolicy(ValuePolicy):
         """Scale the features to `bounds`, with weights that keep the values where the observations lie."""
         ranges, learnt = self.ranges, self._storage.copy()
         old_bounds, old_scaling = ranges.known.copy(), ranges.scaling.copy()
-        tiles = self.new_values().features if self.is_sparse else None
+        features = self.new_values().features
+        tiles = features if isinstance(features, Tiles) else None
         # Hashed tiles cannot be listed, so only points can find them.
         is_hashed = tiles is not None and tiles.hash_size
         n_more = ranges.n_observations // _OBSERVATIONS_PER_POINT if is_hashed else 0
@@ -145,9 +157,9 @@ class FeaturePolicy(ValuePolicy):
             codes = self.encode(points)
             if tiles is None:
                 self._start_weights()
-                features = codes.reshape(-1, self.n_features)
-                changes = (values - self.evaluate(points)).reshape(len(features), -1)
-                self._weights += dense_weights(features, changes, self.step_scales).reshape(self._weights.shape)
+                vectors = codes.reshape(-1, self.n_features)
+                changes = (values - self.evaluate(points)).reshape(len(vectors), -1)
+                self._weights += dense_weights(vectors, changes, self.step_scales).reshape(self._weights.shape)
                 return
             if is_hashed:
                 self._start_weights()
@@ -166,7 +178,7 @@ class FeaturePolicy(ValuePolicy):
         if not self.is_sparse:
             self._weights[self._constant] = self.initial_value
 
-    def _build_sparse(self, features: Any, n_features: int, n_active: int) -> None:
+    def _build_sparse(self, features: SparseFeatures, n_features: int, n_active: int) -> None:
         self._allocate_sparse(n_features)
         if not isinstance(features, Tiles):
             self.ranges.stop_following()  # nothing says how to carry such weights over
@@ -179,7 +191,11 @@ class FeaturePolicy(ValuePolicy):
         self._register()
 
     def _build_dense(
-        self, make_features: Callable[[], Any], step_scales: np.ndarray, constant: Any, is_joint: bool = False
+        self,
+        make_features: Callable[[], Features],
+        step_scales: np.ndarray,
+        constant: int | slice,
+        is_joint: bool = False,
     ) -> None:
         """`constant` selects the weights that carry `initial_value`. Joint features have one weight vector."""
         n = len(step_scales)
@@ -227,7 +243,7 @@ class FeaturePolicy(ValuePolicy):
         super()._load_from_state_dict({k: v for k, v in state.items() if not k.startswith(start)}, prefix, *args)
         self.ranges.restore(following)
 
-    def _apply(self, *_args: Any, **_kwargs: Any) -> Any:
+    def _apply(self, *_args: object, **_kwargs: object) -> Self:
         """Stay in float64 on the CPU: moving or casting would part the tensors from the arrays that learn."""
         return self
 
@@ -237,7 +253,7 @@ class FeaturePolicy(ValuePolicy):
         return self._weights
 
     @weights.setter
-    def weights(self, weights: Any) -> None:
+    def weights(self, weights: ArrayLike) -> None:
         self._weights[...] = weights
 
     @property
@@ -245,7 +261,7 @@ class FeaturePolicy(ValuePolicy):
         """The live weights in the order of `gradients`."""
         return self._storage.ravel()
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> tuple:
         # Compiled code and views of the weights cannot be pickled or copied, so the policy is built anew.
         return unpack_policy, (type(self), *pack_policy(self)), {"exploration_rate": self.exploration_rate}
 
@@ -259,7 +275,7 @@ class FeaturePolicy(ValuePolicy):
     def is_sparse(self) -> bool:
         return self.code.dtype.kind != "f"
 
-    def new_values(self) -> Any:
+    def new_values(self) -> LinearValues:
         """The value function for the rules. It shares this policy's weights, and has its own scratch space."""
         return self._make_values()
 
@@ -324,7 +340,7 @@ class FeaturePolicy(ValuePolicy):
         """Add each sparse code's features to its row."""
         np.add.at(vectors, (np.arange(len(codes))[:, None], codes), 1.0)
 
-    def features(self, observation: Any) -> np.ndarray:
+    def features(self, observation: Field) -> np.ndarray:
         """The dense feature vector of one observation or a batch. With `joint_action`, one per action."""
         rows, is_batch = self.layout.flatten(observation)
         vectors = codes = self.encode(rows)

@@ -2,13 +2,10 @@
 
 import numpy as np
 from gymnasium import Space
-from numpy.typing import ArrayLike
 
 from sb3_fa.features.layout import Layout
-from sb3_fa.policies.base import allowed_actions, masked
+from sb3_fa.policies.base import Masks, allowed_actions, masked
 
-#: True for each action that may be chosen. None allows all.
-type Masks = ArrayLike | None
 #: How a policy ranks the actions, if it shows that.
 type Scores = np.ndarray | None
 

@@ -1,5 +1,6 @@
 """Policies over SB3's torch networks."""
 
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,6 +13,7 @@ from stable_baselines3.common.torch_layers import (
     FlattenExtractor,
     NatureCNN,
 )
+from stable_baselines3.common.type_aliases import PyTorchObs
 from stable_baselines3.dqn.policies import QNetwork
 
 from sb3_fa.policies.base import ValuePolicy, count_weights
@@ -42,8 +44,8 @@ class MlpPolicy(ValuePolicy):
         features_extractor_class: type[BaseFeaturesExtractor] | None = None,
         features_extractor_kwargs: dict[str, Any] | None = None,
         normalize_images: bool = True,
-        optimizer_class: Any = th.optim.SGD,
-        optimizer_kwargs: dict[str, Any] | None = None,
+        optimizer_class: Callable[..., th.optim.Optimizer] = th.optim.SGD,
+        optimizer_kwargs: dict[str, object] | None = None,
         dueling: bool = False,
         **kwargs: Any,
     ) -> None:
@@ -84,7 +86,7 @@ class MlpPolicy(ValuePolicy):
         }
         return self.q_net(parts if self.layout.is_composite else parts["None"])
 
-    def tensor_values(self, observations: Any) -> th.Tensor:
+    def tensor_values(self, observations: PyTorchObs) -> th.Tensor:
         if not self._origin.any():
             return self.outputs(
                 self._tensor_rows(observations, th.uint8 if self.code.dtype == np.uint8 else th.float32)

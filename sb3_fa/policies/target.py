@@ -20,10 +20,10 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs
 
 from sb3_fa.features.layout import Layout
 from sb3_fa.pickles import missing_in
-from sb3_fa.policies.base import ValuePolicy, pack_policy
+from sb3_fa.policies.base import Masks, ValuePolicy, pack_policy
 from sb3_fa.policies.foreign import action_scores, rebuilt, recipe_of
 from sb3_fa.policies.linear import FeaturePolicy
-from sb3_fa.policies.masking import Masks, Scores, by_scores, drawn, redrawn, restricted
+from sb3_fa.policies.masking import Scores, by_scores, drawn, redrawn, restricted
 from sb3_fa.policies.network import ROWS_PER_PASS
 from sb3_fa.policies.normalizing import Ages, converted, observation_normalizer, picklable, seems_normalized
 from sb3_fa.rules.actors import LinearOdds, TableOdds

@@ -7,11 +7,13 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import torch as th
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
 from stable_baselines3.common.preprocessing import get_action_dim
 from stable_baselines3.common.type_aliases import DictReplayBufferSamples, ReplayBufferSamples
 from stable_baselines3.common.utils import get_device
 from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs
 
 from sb3_fa.data.transitions import map_parts, parts_of, space_parts
 from sb3_fa.errors import check_count, check_memory, check_number
@@ -19,6 +21,8 @@ from sb3_fa.files import check_format
 from sb3_fa.jit import jit_leaf
 from sb3_fa.replay.frames import Compressor, FrameArray
 from sb3_fa.replay.priorities import Priorities
+
+type Store = np.ndarray | FrameArray
 
 BUFFER_FORMAT = 1
 _REMEDY = "Lower `buffer_size`."
@@ -29,9 +33,9 @@ _SETTINGS = ("observation_space", "action_space", "n_envs", "handle_timeout_term
 class Samples(NamedTuple):
     """Transitions of one or more steps. Each array has one entry per transition."""
 
-    observations: Any
+    observations: VecEnvObs
     actions: np.ndarray  # (n, n_action_dimensions)
-    next_observations: Any
+    next_observations: VecEnvObs
     terminated: np.ndarray
     rewards: np.ndarray  # discounted and summed
     discounts: np.ndarray | float
@@ -112,7 +116,7 @@ class ArrayReplayBuffer(NStepReplayBuffer):
     def _stored_bytes(self, space: Any) -> int:
         return 8 * min(space.shape) if self._is_compressed(space) else math.prod(space.shape) * space.dtype.itemsize
 
-    def _new_store(self, space: Any, compressor: Compressor) -> Any:
+    def _new_store(self, space: Any, compressor: Compressor) -> Store:
         rows = self.buffer_size, self.n_envs
         if self._is_compressed(space):
             return FrameArray(rows, space.shape, space.dtype, compressor)
@@ -144,7 +148,7 @@ class ArrayReplayBuffer(NStepReplayBuffer):
         self.pos, self.full = (time + 1) % self.buffer_size, self.full or time + 1 == self.buffer_size
         self._n_added += 1
 
-    def _note_gaps(self, observations: Any, next_observations: Any, time: int) -> None:
+    def _note_gaps(self, observations: Store, next_observations: Store, time: int) -> None:
         now, expected = _kept(observations)[time], _kept(next_observations)[time - 1]
         if now.tobytes() != expected.tobytes():
             self.ends[time - 1] |= (now != expected).reshape(self.n_envs, -1).any(axis=1)
@@ -174,7 +178,7 @@ class ArrayReplayBuffer(NStepReplayBuffer):
     ) -> Samples:
         """The n-step transitions from these rows. Actions count from 0 if they are `Discrete`."""
         actions, lasts, newest = _take(self.actions, rows), rows, (self.pos - 1) % self.buffer_size
-        discounts: Any
+        discounts: np.ndarray | float
         if n_steps == 1:
             rewards, discounts = self._normalize_reward(self.rewards.take(rows), env), gamma
         else:
@@ -227,7 +231,7 @@ class ArrayReplayBuffer(NStepReplayBuffer):
         buffer.handle_timeout_termination = stock.handle_timeout_termination
         return buffer
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         """Plain data, of the filled rows only. Pickle writes a frame once, however many entries refer to it."""
         n, priorities = self.size(), self.priorities
         return {
@@ -253,7 +257,7 @@ class ArrayReplayBuffer(NStepReplayBuffer):
             masses, self.prioritize().greatest = state["priorities"]
             self.prioritize().assign(np.arange(len(masses)), masses)
 
-    def _stores(self) -> list[Any]:
+    def _stores(self) -> list[Store]:
         seen = (store for field in (self.observations, self.next_observations) for store in parts_of(field).values())
         return [*seen, *(getattr(self, name) for name in _COLUMNS)]
 
@@ -272,7 +276,7 @@ def _stored_shape(space: Any) -> tuple[int, ...]:
     return (1,) if isinstance(space, spaces.Discrete) else space.shape
 
 
-def _shaped(observations: Any, shape: tuple[int, ...]) -> np.ndarray:
+def _shaped(observations: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
     array = np.asarray(observations)
     if array.shape == shape:
         return array
@@ -284,11 +288,11 @@ def _shaped(observations: Any, shape: tuple[int, ...]) -> np.ndarray:
     return array.reshape(shape)
 
 
-def _kept(store: Any) -> np.ndarray:
+def _kept(store: Store) -> np.ndarray:
     return store.frames if isinstance(store, FrameArray) else store
 
 
-def _take(store: Any, rows: np.ndarray) -> np.ndarray:
+def _take(store: Store, rows: np.ndarray) -> np.ndarray:
     if isinstance(store, FrameArray):
         return store[np.divmod(rows, store.shape[1])]
     return store.reshape(-1, *store.shape[2:]).take(rows, axis=0)

@@ -3,20 +3,23 @@
 import ast
 import copy
 import os
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
+from stable_baselines3.common.vec_env import VecNormalize
 
+from sb3_fa.data.transitions import Field
 from sb3_fa.errors import argument_names, check_count, check_flag, check_names, check_number
-from sb3_fa.files import atomic_write
+from sb3_fa.files import Destination, atomic_write
 from sb3_fa.pickles import BYTECODE, Missing
 from sb3_fa.policies import POLICY_ALIASES, ValuePolicy
-from sb3_fa.policies.base import masked
+from sb3_fa.policies.base import Masks, masked
 from sb3_fa.policies.devices import is_auto
 from sb3_fa.policies.linear import FeaturePolicy
 from sb3_fa.policies.normalizing import observation_normalizer
@@ -51,7 +54,7 @@ class ValueAlgorithm(BaseAlgorithm, RefusesUnused):
     :param device: where a network runs. "auto" leaves a small MLP on the CPU. Linear policies always run there.
     """
 
-    policy_aliases: ClassVar[dict[str, Any]] = POLICY_ALIASES
+    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {**POLICY_ALIASES}
     #: Whether the model estimates state values, and not action values.
     state_values: ClassVar[bool] = False
     #: Whether it stands for its target policy when it acts, with None for a uniformly random one.
@@ -63,9 +66,9 @@ class ValueAlgorithm(BaseAlgorithm, RefusesUnused):
     #: The `learning_rate` that was taken because none was given.
     _default_rate: float | None = None
     policy: ValuePolicy
-    _fixed_policies: dict[str, tuple[Any, FixedPolicy]]
+    _fixed_policies: dict[str, tuple[object, FixedPolicy]]
     #: The `VecNormalize` in the checkpoint that the model came from, until it learns on an env again.
-    _saved_normalizer: Any = None
+    _saved_normalizer: VecNormalize | None = None
 
     def __init__(
         self,
@@ -74,7 +77,7 @@ class ValueAlgorithm(BaseAlgorithm, RefusesUnused):
         learning_rate: float | Schedule | None = None,
         *,
         gamma: float = 0.99,
-        target_policy: Any = None,
+        target_policy: object = None,
         target_deterministic: bool = True,
         policy_kwargs: dict[str, Any] | None = None,
         stats_window_size: int = 100,
@@ -83,7 +86,7 @@ class ValueAlgorithm(BaseAlgorithm, RefusesUnused):
         seed: int | None = None,
         device: th.device | str = "auto",
         _init_setup_model: bool = True,
-        **unknown: Any,
+        **unknown: object,
     ) -> None:
         check_keywords(type(self), policy, unknown)
         env = game_for(policy, policy_kwargs, env)
@@ -120,7 +123,7 @@ class ValueAlgorithm(BaseAlgorithm, RefusesUnused):
     def set_env(self, env: Any, force_reset: bool = True) -> None:
         super().set_env(game_as_before(env, self.observation_space, self.n_envs), force_reset)
 
-    def _get_policy_from_name(self, policy_name: str) -> Any:
+    def _get_policy_from_name(self, policy_name: str) -> type[BasePolicy]:
         check_names("policy", [policy_name], self.policy_aliases)
         return self.policy_aliases[policy_name]
 
@@ -141,7 +144,9 @@ class ValueAlgorithm(BaseAlgorithm, RefusesUnused):
         given = {"observation_space", "action_space", "lr_schedule", "state_values"}
         check_names("key in `policy_kwargs`:", self.policy_kwargs, argument_names(self.policy_class) - given)
         self._rng = rng_state(None)
-        kwargs = self._policy_defaults() | self.policy_kwargs | ({"state_values": True} if self.state_values else {})
+        kwargs = {**self._policy_defaults(), **self.policy_kwargs} | (
+            {"state_values": True} if self.state_values else {}
+        )
         draws = not issubclass(self.policy_class, FeaturePolicy)
         with th.random.fork_rng(devices=[], enabled=draws):
             if draws:
@@ -151,10 +156,10 @@ class ValueAlgorithm(BaseAlgorithm, RefusesUnused):
         place(self, take_choice(self))
         # A loaded model already knows which parts of its observations were normalised.
         if not hasattr(self, "_normalized_keys"):
-            self._normalized_keys: list[Any] = []
+            self._normalized_keys: list[Hashable] = []
             self._match_normalization()
 
-    def _policy_defaults(self) -> dict[str, Any]:
+    def _policy_defaults(self) -> Mapping[str, object]:
         """The policy's arguments that suit this algorithm better than the policy's own defaults."""
         return {}
 
@@ -209,11 +214,11 @@ class ValueAlgorithm(BaseAlgorithm, RefusesUnused):
 
     def predict(
         self,
-        observation: Any,
+        observation: Field,
         state: tuple[np.ndarray, ...] | None = None,
         episode_start: np.ndarray | None = None,
         deterministic: bool = False,
-        action_masks: Any = None,
+        action_masks: Masks = None,
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
         """An action for one observation or a batch.
 
@@ -234,7 +239,7 @@ class ValueAlgorithm(BaseAlgorithm, RefusesUnused):
         """From a batch of observations as tensors to their values, with a column per action or one for the state."""
         return self.policy.as_q_net()
 
-    def value(self, observation: Any, action_masks: Any = None) -> Any:
+    def value(self, observation: Field, action_masks: Masks = None) -> Any:
         """v̂; or Σ π(a|s) q̂(s, a) under the target policy, and max q̂ without one. A float, or (batch,).
 
         :param action_masks: True for each action that counts.
@@ -260,11 +265,13 @@ class ValueAlgorithm(BaseAlgorithm, RefusesUnused):
     def _set_state(self, state: dict[str, np.ndarray]) -> None:
         self._rng[:] = state["rng"]
 
-    def save(self, path: Any, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:
+    def save(
+        self, path: Destination, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None
+    ) -> None:
         """Save the model as SB3 does, with a format version. The old file survives a failure."""
         plain = copy.copy(self)
         if self.policy_aliases.get(self.policy_class.__name__) is self.policy_class:
-            plain.policy_class = self.policy_class.__name__
+            vars(plain)["policy_class"] = self.policy_class.__name__
         for name in self._policy_arguments:
             setattr(plain, name, self._fixed_policy(name).portable())
         bases = [base.__name__ for base in type(self).__mro__ if issubclass(base, ValueAlgorithm)]
@@ -324,7 +331,7 @@ class ActionValues:
 
     policy: Any
 
-    def q_values(self, observation: Any) -> np.ndarray:
+    def q_values(self, observation: Field) -> np.ndarray:
         """The action values: (n_actions,) for one observation, or (batch, n_actions)."""
         return self.policy.q_values(observation)
 

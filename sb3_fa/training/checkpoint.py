@@ -10,10 +10,11 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import IO, Any
 
 import cloudpickle
 import numpy as np
+from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_fa.files import check_format, with_default_suffix
 from sb3_fa.pickles import BYTECODE, missing_in, require, unpickled
@@ -26,7 +27,9 @@ _HEADER, _STATE, _NORMALIZER = "sb3_fa.json", "sb3_fa_state.npz", "sb3_fa_vecnor
 ESSENTIALS = ("observation_space", "action_space", "policy_class", "policy_kwargs")
 
 
-def append_state(file: Any, algorithms: list[str], state: dict[str, np.ndarray], normalizer: Any) -> None:
+def append_state(
+    file: IO[bytes], algorithms: list[str], state: dict[str, np.ndarray], normalizer: VecNormalize | None
+) -> None:
     """Add our entries to the archive that SB3 has written. `algorithms` are the saved class and its bases."""
     with zipfile.ZipFile(file, "a") as archive:
         archive.writestr(_HEADER, json.dumps({"format": MODEL_FORMAT, "algorithms": algorithms, "code": BYTECODE}))
@@ -132,7 +135,7 @@ def _migrated_policy_kwargs(objects: dict[str, Any]) -> dict[str, Any]:
     return policy_class.migrated_arguments(objects["policy_kwargs"] | spaces)
 
 
-def _sound_archive(source: Any, file: Any) -> zipfile.ZipFile:
+def _sound_archive(source: object, file: IO[bytes]) -> zipfile.ZipFile:
     try:
         archive = zipfile.ZipFile(file)
         # In a file that is cut short, `zipfile` finds one of the archives nested in it.

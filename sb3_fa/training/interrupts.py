@@ -2,6 +2,7 @@
 
 import signal
 import threading
+from types import FrameType
 from typing import Any
 
 
@@ -23,7 +24,7 @@ class Interrupts:
         if self._is_ours_to_handle and signal.getsignal(signal.SIGINT) == self._on_signal:
             signal.signal(signal.SIGINT, self._handler)
 
-    def _on_signal(self, number: int, frame: Any) -> None:
+    def _on_signal(self, number: int, frame: FrameType | None) -> None:
         if self._is_held and not self.is_pending:
             self.is_pending = True
         else:

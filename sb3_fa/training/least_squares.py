@@ -2,14 +2,16 @@
 
 import contextlib
 from abc import abstractmethod
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Self
 
 import numpy as np
 
 from sb3_fa.data.steps import Steps
+from sb3_fa.data.transitions import Field
 from sb3_fa.errors import DivergenceError, check_number
 from sb3_fa.features.layout import Layout
+from sb3_fa.policies.base import Masks
 from sb3_fa.policies.linear import FeaturePolicy
 from sb3_fa.policies.tiles import TilePolicy, is_grouped_by_default, lean_tiles
 from sb3_fa.solvers.equations import Equations, Recipe, ready_stretches
@@ -51,7 +53,7 @@ class LeastSquares(DataAlgorithm):
         self._first_weights, self._is_solved = self.policy.flat_weights.copy(), True
         self._forget()
 
-    def _policy_defaults(self) -> dict[str, Any]:
+    def _policy_defaults(self) -> Mapping[str, object]:
         if self.policy_class is not TilePolicy or self.policy_kwargs.get("groups") is not None:
             return {}
         layout = Layout(self.observation_space)
@@ -101,7 +103,7 @@ class LeastSquares(DataAlgorithm):
     def _solve(self, is_strict: bool) -> None:
         """Set the weights. If no finite ones fit, raise if `is_strict`, and else take the nearest."""
 
-    def fit(self, data: Any, reset: bool = False) -> Self:
+    def fit(self, data: object, reset: bool = False) -> Self:
         """Add the data to the experience so far, solve, and return the model.
 
         :param data: `Transitions` or their file, an SB3 replay buffer, a Minari data set or a data frame.
@@ -145,7 +147,7 @@ class LeastSquares(DataAlgorithm):
             raise
         self._owes_solution = False
 
-    def value(self, observation: Any, action_masks: Any = None) -> Any:
+    def value(self, observation: Field, action_masks: Masks = None) -> Any:
         self._solve_if_needed()
         return super().value(observation, action_masks)
 
@@ -248,6 +250,6 @@ class ActionLeastSquares(ActionValues, LeastSquares):
                 f"{type(self).__name__} learns from data that hold no action masks. Use Sarsa or QLearning."
             )
 
-    def q_values(self, observation: Any) -> np.ndarray:
+    def q_values(self, observation: Field) -> np.ndarray:
         self._solve_if_needed()
         return super().q_values(observation)

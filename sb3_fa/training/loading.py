@@ -63,7 +63,7 @@ def load_agent(
     return Agent(policy, float(epsilon), normalizer, saved.get("gamma"), sees_raw=is_sure and normalizer is None)
 
 
-def _own_normalizer(file: Path, checkpoint: Checkpoint, saved: dict[str, Any]) -> Any:
+def _own_normalizer(file: Path, checkpoint: Checkpoint, saved: dict[str, Any]) -> VecNormalize | None:
     if checkpoint.keeps_normalizer:
         return _checked(checkpoint.normalizer(), file)
     for found in filter(Path.is_file, _kept_for(file)):
@@ -100,7 +100,7 @@ def _kept_for(file: Path) -> Iterator[Path]:
             yield found
 
 
-def _saw_last_step(normalizer: Any, last_observations: Any) -> bool:
+def _saw_last_step(normalizer: object, last_observations: object) -> bool:
     if not isinstance(normalizer, VecNormalize) or vars(normalizer).get("old_obs") is None or last_observations is None:
         return False
     shown, last = parts_of(normalizer.normalize_obs(normalizer.old_obs)), parts_of(last_observations)
@@ -108,11 +108,11 @@ def _saw_last_step(normalizer: Any, last_observations: Any) -> bool:
     return all(key in last and np.array_equal(part, last[key][..., -part.shape[-1] :]) for key, part in shown.items())
 
 
-def _read_normalizer(file: Path) -> Any:
+def _read_normalizer(file: Path) -> VecNormalize | None:
     return _checked(unpickled(file.read_bytes(), "vec_normalize", is_native=False), file)
 
 
-def _checked(normalizer: Any, file: Path) -> Any:
+def _checked(normalizer: object, file: Path) -> VecNormalize | None:
     if not isinstance(normalizer, VecNormalize | None):
         cause = normalizer.cause if isinstance(normalizer, Missing) else f"it is a {type(normalizer).__name__}"
         raise ValueError(f"The `VecNormalize` in {file} cannot be read: {cause}.")

@@ -1,6 +1,7 @@
 """Action masks, from an env's `action_masks()` method."""
 
-from typing import Any
+from collections.abc import Iterable
+from typing import SupportsFloat
 
 import gymnasium as gym
 import numpy as np
@@ -18,7 +19,7 @@ FINAL_MASK = "action_mask"
 class ReportFinalMask(gym.Wrapper):
     """Puts the action mask into the info of a truncated step."""
 
-    def step(self, action: Any) -> Any:
+    def step(self, action: object) -> tuple[object, SupportsFloat, bool, bool, dict]:
         observation, reward, terminated, truncated, info = self.env.step(action)
         if truncated and not terminated:
             info = {**info, FINAL_MASK: list(self.env.get_wrapper_attr("action_masks")())}
@@ -56,7 +57,7 @@ class MaskReader:
     def __init__(self, env: VecEnv, allowed: np.ndarray) -> None:
         self._env, self.allowed, self._masks_vary = env, allowed, False
 
-    def read(self, truncated: Any, infos: list[dict[str, Any]]) -> None:
+    def read(self, truncated: Iterable[int], infos: list[dict]) -> None:
         """Call this after a step with the envs that it truncated, or after a reset with no infos."""
         before = self.allowed[NOW].copy()
         write_masks(self.allowed[NOW], self._env.env_method("action_masks"))

@@ -29,7 +29,7 @@ class DataAlgorithm(OnlineAlgorithm):
     fits = True
     _policy_arguments: ClassVar[tuple[str, ...]] = ("target_policy", "behavior_policy")
 
-    def __init__(self, policy: Any, env: Any = None, *args: Any, behavior_policy: Any = None, **kwargs: Any) -> None:
+    def __init__(self, policy: Any, env: Any = None, *args: Any, behavior_policy: object = None, **kwargs: Any) -> None:
         self.behavior_policy = behavior_policy
         super().__init__(policy, env, *args, **kwargs)
 
@@ -42,7 +42,7 @@ class DataAlgorithm(OnlineAlgorithm):
     def _block_size(self) -> int:
         return rows_per_block(self.policy.layout)
 
-    def _transitions(self, data: Any) -> Transitions:
+    def _transitions(self, data: object) -> Transitions:
         """The data as this model must see them. It is built now if it had no env."""
         transitions = as_transitions(data)
         if not hasattr(self, "policy"):
@@ -63,7 +63,7 @@ class DataAlgorithm(OnlineAlgorithm):
             return Transitions(**{**fields, "rewards": normalizer.normalize_reward(fields["rewards"])})
         return transitions
 
-    def _build_for(self, observation_space: Any, action_space: Any) -> None:
+    def _build_for(self, observation_space: spaces.Space | None, action_space: spaces.Space | None) -> None:
         if observation_space is None or action_space is None:
             raise ValueError("The data carry no spaces. Give the model an `env`, or give `Transitions` both spaces.")
         if not (self.state_values or isinstance(action_space, spaces.Discrete)):

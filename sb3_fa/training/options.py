@@ -56,7 +56,7 @@ def check_correction(model: Any, known: Collection[str]) -> None:
             raise ValueError("`correction` is one-step. It does not combine with `n_steps` or `trace_decay`.")
 
 
-def check_takes_batches(policy: Any, user: str) -> None:
+def check_takes_batches(policy: object, user: str) -> None:
     """Refuse a policy, or a policy's class, that learns from single steps alone."""
     if getattr(policy, "is_online_only", False):
         raise ValueError(

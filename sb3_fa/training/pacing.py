@@ -15,7 +15,7 @@ def every(period: float, callback: BaseCallback) -> int:
     return math.ceil(period - callback.n_calls % period) if period > 0 else NEVER
 
 
-def _until_trigger(callback: Any) -> int:
+def _until_trigger(callback: stock.EveryNTimesteps) -> int:
     timesteps = callback.last_time_trigger + callback.n_steps - callback.model.num_timesteps
     return max(math.ceil(timesteps / callback.model.n_envs), 1)
 

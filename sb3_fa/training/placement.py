@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, Self
 
 import torch as th
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.save_util import recursive_getattr
 
@@ -16,12 +17,12 @@ def read_on_cpu(device: th.device | str, kwargs: dict[str, Any]) -> tuple[th.dev
     return ("cpu", {**kwargs, "_chooses_device": True}) if is_auto(device) else (device, kwargs)
 
 
-def take_choice(model: Any) -> bool:
+def take_choice(model: BaseAlgorithm) -> bool:
     """Whether the device was left to us. The flag is used up, so that no checkpoint holds it."""
     return vars(model).pop("_chooses_device", False)
 
 
-def place(model: Any, chooses: bool, batch_size: int = 1) -> None:
+def place(model: BaseAlgorithm, chooses: bool, batch_size: int = 1) -> None:
     """Settle the device of a model whose policy is new, and move the policy there."""
     before = model.device
     if isinstance(model.policy, FeaturePolicy):

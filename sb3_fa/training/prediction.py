@@ -4,13 +4,14 @@ import contextlib
 import functools
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sb3_fa.backends import updating, values_of
 from sb3_fa.data.steps import Steps, read_field
-from sb3_fa.data.transitions import check_column, check_rows
+from sb3_fa.data.transitions import Field, check_column, check_rows
 from sb3_fa.errors import check_count, divergence
 from sb3_fa.jit import precompiled, runnable
 from sb3_fa.policies.linear import FeaturePolicy
@@ -52,7 +53,7 @@ class GradientPrediction(PredictionAlgorithm):
         if isinstance(self.policy, MlpPolicy):
             clear_head(self.policy)
 
-    def fit(self, data: Any, batch_size: int | None = 32, n_epochs: int | None = None) -> Self:
+    def fit(self, data: object, batch_size: int | None = 32, n_epochs: int | None = None) -> Self:
         """Replay the data in shuffled mini-batches, from the current weights, and return the model.
 
         The values are those of the policy that made the data, unless `behavior_policy` says which that was.
@@ -79,7 +80,7 @@ class GradientPrediction(PredictionAlgorithm):
         return self
 
     def fit_values(
-        self, observations: Any, targets: Any, batch_size: int | None = 32, n_epochs: int | None = None
+        self, observations: Field, targets: ArrayLike, batch_size: int | None = 32, n_epochs: int | None = None
     ) -> Self:
         """Regress on a given value for each observation, as `fit` does on its own targets, and return the model."""
         self._check_arguments()

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
+from gymnasium import spaces
 from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.vec_env import unwrap_vec_normalize
 
@@ -55,8 +56,8 @@ def collect(
     for first, streams in rollout(followed, roles, int(lengths[0])):
         for tape, steps, length in zip(blocks, streams, lengths, strict=True):
             before, after, actions, rewards, terminated, ends, _ = steps.rows(0, length - first)
-            if followed.is_discrete:
-                actions = Layout(env.action_space).unflatten(actions + followed.action_space.start)
+            if isinstance(env.action_space, spaces.Discrete):
+                actions = (actions[:, 0] + env.action_space.start).astype(env.action_space.dtype)
             seen = layout.unflatten(before), actions, rewards, layout.unflatten(after)
             tape.append((*seen, terminated, ends & ~terminated))
     columns = zip(*(block for tape in blocks for block in tape), strict=True)

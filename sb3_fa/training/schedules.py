@@ -1,8 +1,8 @@
 """Schedules, and the timesteps at which they are read. Those depend on nothing else, so neither do the weights."""
 
 import math
-from typing import Any
 
+from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.utils import ConstantSchedule, FloatSchedule
 
 # 64 points each time the timestep doubles: every step up to 128, then never more than 1.6% apart.
@@ -21,7 +21,7 @@ def falling(first: float, last: float, done: float, length: float) -> float:
     return last if done >= length else first + (last - first) * done / length
 
 
-def constant_of(schedule: Any) -> Any:
+def constant_of(schedule: object) -> object:
     """The value of a number or of one of SB3's constant schedules; None for any other schedule."""
     if isinstance(schedule, FloatSchedule):
         schedule = schedule.value_schedule
@@ -30,7 +30,7 @@ def constant_of(schedule: Any) -> Any:
     return None if callable(schedule) else schedule
 
 
-def checked_step_size(schedule: Any, progress_remaining: float) -> float:
+def checked_step_size(schedule: Schedule, progress_remaining: float) -> float:
     """The learning rate now. The last steps of a run can overshoot its end, where a schedule is not defined."""
     step_size = schedule(max(progress_remaining, 0.0))
     if not 0 <= step_size < math.inf:

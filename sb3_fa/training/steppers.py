@@ -146,7 +146,7 @@ class CompiledStepper(Stepper):
 
 
 class VecEnvStepper(Stepper):
-    """Any VecEnv, with one call to the learner per vector step: compiled, or interpreted for a network."""
+    """For every VecEnv, with one call to the learner per vector step: compiled, or interpreted for a network."""
 
     def __init__(self, roles: Roles, layout: Layout, learner: Learner, step: Step, make_inputs: MakeInputs) -> None:
         super().__init__(roles.env, layout, learner, step)

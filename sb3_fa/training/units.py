@@ -2,12 +2,13 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import torch as th
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor
+
+from sb3_fa.policies.network import MlpPolicy
 
 #: The root mean square that the values are given. Plain SGD learns larger ones sooner, until one long input in a small
 #: batch throws it off. So the size is this much per sample in a batch, over the longest input, within those limits.
@@ -15,7 +16,7 @@ _SIZE_PER_SAMPLE, _LEAST_SIZE, _MOST_SIZE = 32.0, 8.0, 128.0
 _MOST_ROWS_READ = 4096
 
 
-def clear_head(policy: Any) -> None:
+def clear_head(policy: MlpPolicy) -> None:
     """Start at 0 everywhere. A random start would drown values that are small."""
     for parameter in _layers(policy)[-1].parameters():
         th.nn.init.zeros_(parameter)
@@ -23,7 +24,7 @@ def clear_head(policy: Any) -> None:
 
 @contextlib.contextmanager
 def working_units(
-    policy: Any, rows: np.ndarray, size: float, batch_size: int
+    policy: MlpPolicy, rows: np.ndarray, size: float, batch_size: int
 ) -> Iterator[tuple[np.ndarray, np.ndarray, float]]:
     """While entered, the network takes (rows − centre) / spread, and gives values / unit. Yields those three.
 
@@ -57,15 +58,15 @@ def root_mean_square(values: np.ndarray) -> float:
     return float(np.sqrt(np.mean(np.square(values))))
 
 
-def _layers(policy: Any) -> list[Any]:
+def _layers(policy: MlpPolicy) -> list[th.nn.Linear]:
     return [layer for layer in policy.q_net.q_net.modules() if isinstance(layer, th.nn.Linear)]
 
 
-def _has_learnt(head: Any) -> bool:
+def _has_learnt(head: th.nn.Linear) -> bool:
     return any(parameter.any() for parameter in head.parameters())
 
 
-def _plain_inputs(policy: Any) -> tuple[np.ndarray, np.ndarray]:
+def _plain_inputs(policy: MlpPolicy) -> tuple[np.ndarray, np.ndarray]:
     """The continuous dimensions that reach the first layer as they are, and their places in its input."""
     layout, is_flat = policy.layout, type(policy.q_net.features_extractor) in (FlattenExtractor, CombinedExtractor)
     if not is_flat or policy.code.dtype != np.float32 or any(is_image_space(part.space) for part in layout.parts):
@@ -78,7 +79,7 @@ def _plain_inputs(policy: Any) -> tuple[np.ndarray, np.ndarray]:
     return inputs[0][columns].astype(int) - 2, columns
 
 
-def _take_inputs_as(layer: Any, columns: np.ndarray, centre: np.ndarray, spread: np.ndarray) -> None:
+def _take_inputs_as(layer: th.nn.Linear, columns: np.ndarray, centre: np.ndarray, spread: np.ndarray) -> None:
     """Make the layer give for (x − centre) / spread in these columns what it gave for x."""
     weight, bias = (parameter.numpy(force=True).astype(np.float64) for parameter in (layer.weight, layer.bias))
     bias += weight[:, columns] @ centre
@@ -86,6 +87,6 @@ def _take_inputs_as(layer: Any, columns: np.ndarray, centre: np.ndarray, spread:
     layer.load_state_dict({"weight": th.from_numpy(weight), "bias": th.from_numpy(bias)})
 
 
-def _scale_outputs(layer: Any, factor: float) -> None:
+def _scale_outputs(layer: th.nn.Linear, factor: float) -> None:
     for parameter in layer.parameters():
         parameter.detach().mul_(factor)

@@ -6,10 +6,11 @@ through there. What a checkpoint holds is never refused.
 
 import inspect
 import itertools
-from collections.abc import Collection, Iterator
-from typing import Any
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sb3_fa.policies.atari import AtariLinearPolicy
 
@@ -20,7 +21,7 @@ type Unused = Iterator[tuple[str, str]]
 class RefusesUnused:
     """Notes the keywords of the outermost constructor, since a default cannot be told from a choice later."""
 
-    def __new__(cls, *_args: Any, **kwargs: Any) -> Any:
+    def __new__(cls, *_args: object, **kwargs: object) -> Self:
         model = super().__new__(cls)
         if kwargs:
             vars(model)["_given"] = kwargs
@@ -41,12 +42,12 @@ class RefusesUnused:
             if model.target_deterministic and type(target) in (list, tuple, np.ndarray) and _draws(target):
                 yield "target_deterministic", "on action probabilities, which are followed as they are"
 
-    def _refuse_unused(self, **arguments: Any) -> None:
+    def _refuse_unused(self, **arguments: object) -> None:
         """For the end of a constructor, with those `arguments` that may have come by position."""
         given = _chosen({**vars(self).pop("_given", {}), **arguments})
         _refuse(self._unused_options(given), given)
 
-    def _refuse_unused_on_load(self, kwargs: dict[str, Any]) -> None:
+    def _refuse_unused_on_load(self, kwargs: Mapping[str, object]) -> None:
         if given := _chosen(kwargs):
             _refuse(itertools.chain(self._unused_options(given), self._unused_by_parts()), given)
 
@@ -59,7 +60,7 @@ class RefusesUnused:
         _refuse(self._unused_by_parts())
 
 
-def _chosen(arguments: dict[str, Any]) -> set[str]:
+def _chosen(arguments: Mapping[str, object]) -> set[str]:
     return {name for name, value in arguments.items() if value is not None}
 
 
@@ -69,7 +70,7 @@ def _refuse(unused: Unused, given: Collection[str] | None = None) -> None:
             raise ValueError(f"`{name}` has no effect {reason}.")
 
 
-def _draws(probabilities: Any) -> bool:
+def _draws(probabilities: ArrayLike) -> bool:
     return not np.isin(probabilities, (0, 1)).all()
 
 

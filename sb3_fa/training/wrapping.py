@@ -1,12 +1,14 @@
 """From the env that a user passes to the VecEnv that a model steps."""
 
 import warnings
+from collections.abc import Hashable
 from typing import Any
 
 import gymnasium as gym
 from stable_baselines3.common.base_class import BaseAlgorithm, maybe_make_env
 from stable_baselines3.common.type_aliases import GymEnv
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs
 from stable_baselines3.common.vec_env.util import dict_to_obs
 
 from sb3_fa.envs.monitor import keep_returns_exact
@@ -17,12 +19,12 @@ from sb3_fa.training.masks import report_final_masks
 
 
 class _DummyVecEnv(DummyVecEnv):
-    def _obs_from_buf(self) -> Any:
+    def _obs_from_buf(self) -> VecEnvObs:
         # SB3's `deepcopy` of these arrays takes as long as a step of a small env.
         return dict_to_obs(self.observation_space, {key: array.copy() for key, array in self.buf_obs.items()})
 
 
-def as_vec_env(env: Any, verbose: int, monitor_wrapper: bool) -> VecEnv:
+def as_vec_env(env: GymEnv, verbose: int, monitor_wrapper: bool) -> VecEnv:
     """SB3's own wrappers, and what keeps the observation and the action mask of an episode's last step."""
     vec_env = BaseAlgorithm._wrap_env(env, verbose, monitor_wrapper)
     if not isinstance(env, VecEnv):
@@ -45,9 +47,9 @@ def check_env_fits(model: Any) -> None:
         )
 
 
-def normalized_keys(normalizer: Any) -> list[Any]:
+def normalized_keys(normalizer: VecNormalize | None) -> list[Hashable]:
     """The keys of the parts of an observation that a `VecNormalize` rescales, if there is one."""
-    return list(normalizer.norm_obs_keys or [None]) if normalizer is not None and normalizer.norm_obs else []
+    return [] if normalizer is None or not normalizer.norm_obs else ([*(normalizer.norm_obs_keys or ())] or [None])
 
 
 def vec_env_for(env: GymEnv | str, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
@@ -56,10 +58,10 @@ def vec_env_for(env: GymEnv | str, verbose: int = 0, monitor_wrapper: bool = Tru
     return as_vec_env(made, verbose, monitor_wrapper)
 
 
-def _make_env(env_id: str, verbose: int) -> Any:
+def _make_env(env_id: str, verbose: int) -> gym.Env:
     """An env that can draw pictures, as in SB3. Not so LunarLander, which would pile up exhaust and run 7x slower."""
     if env_id.startswith("LunarLander"):
         return gym.make(env_id)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*render_mode='rgb_array'")
-        return maybe_make_env(env_id, verbose)
+        return maybe_make_env(env_id, verbose)  # type: ignore[return-value]

@@ -1,5 +1,6 @@
 """The Zoo judges a model by its reward, which a predictor does not change. These callbacks judge it by its error."""
 
+import contextlib
 import math
 import os
 from typing import Any
@@ -24,16 +25,16 @@ class ZooValueError(ValueErrorCallback):
     model: ValueAlgorithm
 
     def __init__(
-        self, manager: ExperimentManager, env: VecEnv, eval_freq: int, folder: str | None, trial: Trial | None = None
+        self, manager: ExperimentManager, eval_freq: int, folder: str | None, trial: Trial | None = None
     ) -> None:
         super().__init__(ReferenceValues([], np.zeros(0)), eval_freq, folder, verbose=int(trial is None))
-        self._manager, self._env, self._trial = manager, env, trial
+        self._manager, self._trial = manager, trial
         self.is_pruned, self.last_mean_reward = False, -math.inf
 
     def _on_training_start(self) -> None:
         # One reference serves every trial, so that their errors can be compared.
         if not hasattr(self._manager, "sb3_fa_reference"):
-            self._manager.sb3_fa_reference = _reference(self._manager, self.model, self._env)
+            self._manager.sb3_fa_reference = _reference(self._manager, self.model)
         self.reference = self._manager.sb3_fa_reference
 
     def _on_event(self) -> bool:
@@ -50,12 +51,14 @@ class ZooValueError(ValueErrorCallback):
 STEPS_UNTIL_DUE[ZooValueError] = STEPS_UNTIL_DUE[ValueErrorCallback]
 
 
-def _reference(manager: ExperimentManager, model: ValueAlgorithm, env: VecEnv) -> ReferenceValues:
+def _reference(manager: ExperimentManager, model: ValueAlgorithm) -> ReferenceValues:
     """Exact values where the task has a table that no wrapper has changed, and else those of rollouts."""
-    is_wrapped = manager.env_wrapper or manager.vec_env_wrapper
-    if not is_wrapped and (exact := exact_values(model, env.get_attr("unwrapped", 0)[0])):
-        return exact
     kwargs = manager.eval_env_kwargs
+    if not (manager.env_wrapper or manager.vec_env_wrapper):
+        # An id may bring wrappers of its own, which `true_values` follows or refuses.
+        with gym.make(manager.env_name.gym_id, **kwargs) as task, contextlib.suppress(ValueError):
+            if exact := exact_values(model, task):
+                return exact
     if (limit := kwargs.get("max_episode_steps", gym.spec(manager.env_name.gym_id).max_episode_steps) or -1) > 0:
         kwargs = {**kwargs, "max_episode_steps": extended_limit(limit, model.gamma)}
     with mock.patch.object(manager, "eval_env_kwargs", kwargs):
@@ -68,4 +71,4 @@ def trial_callback(eval_env: VecEnv, trial: Trial, **kwargs: Any) -> TrialEvalCa
     manager = getattr(trial, "sb3_fa_predictor", None)
     if manager is None:
         return TrialEvalCallback(eval_env, trial, **kwargs)
-    return ZooValueError(manager, eval_env, kwargs["eval_freq"], kwargs["log_path"], trial)
+    return ZooValueError(manager, kwargs["eval_freq"], kwargs["log_path"], trial)

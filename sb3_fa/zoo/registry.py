@@ -77,8 +77,7 @@ def _load_pretrained_agent(stock: Callable[..., Any], manager: ExperimentManager
 def _create_callbacks(stock: Callable[..., None], manager: ExperimentManager) -> None:
     stock(manager)
     if _predicts(manager) and manager.eval_freq > 0 and not manager.optimize_hyperparameters:
-        env = manager.callbacks[-1].eval_env
-        manager.callbacks[-1] = predictors.ZooValueError(manager, env, manager.eval_freq, manager.save_path)
+        manager.callbacks[-1] = predictors.ZooValueError(manager, manager.eval_freq, manager.save_path)
 
 
 def _predicts(manager: ExperimentManager) -> bool:

@@ -1,4 +1,6 @@
+import re
 import sys
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -135,6 +137,17 @@ def test_tuning_a_predictor_minimises_its_error(run):
     errors = [value_error(model, true_values("sb3_fa/RandomWalk-v0", gamma=1)) for model, _ in trials]
     storage = optuna.storages.JournalStorage(optuna.storages.journal.JournalFileBackend("study.log"))
     assert optuna.load_study(study_name="s", storage=storage).best_value == pytest.approx(-min(errors))
+
+
+def test_a_predictor_is_scored_with_the_wrappers_that_its_id_brings(run, monkeypatch, capsys):
+    def cliff_in_cents():
+        return gym.wrappers.TransformReward(gym.make("CliffWalking-v1"), lambda reward: 100 * reward)
+
+    monkeypatch.setitem(gym.registry, "Cents-v0", gym.envs.registration.EnvSpec("Cents-v0", cliff_in_cents))
+    Path("own.yml").write_text("Cents-v0: {policy: LinearPolicy, n_timesteps: 5000, gamma: 0.0}")
+    [(model, _)] = run("train --algo td_prediction --env Cents-v0 --conf-file own.yml --eval-freq 5000")
+    error = value_error(model, true_values(cliff_in_cents(), gamma=0))
+    assert float(re.findall(r"value_error *\| *([^ ]+)", capsys.readouterr().out)[-1]) == pytest.approx(error, rel=0.01)
 
 
 def test_a_predictor_takes_a_saved_model_as_its_target(run):

@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.base_class import maybe_make_env
 from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.type_aliases import GymEnv, RolloutReturn, TrainFreq, TrainFrequencyUnit
 from stable_baselines3.common.utils import should_collect_more_steps
 from stable_baselines3.common.vec_env import VecEnv
@@ -40,6 +41,7 @@ class Acting(Networks):
     #: False for a trained model, which follows its own policy while its buffer fills again.
     _starts_at_random = True
     _last_obs: Any
+    _allowed: np.ndarray
 
     @staticmethod
     def _wrap_env(env: GymEnv | str, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
@@ -83,7 +85,9 @@ class Acting(Networks):
         self.q_net_target.load_state_dict(self.policy.state_dict())
         self._store.forget_features()
 
-    def _sample_action(self, learning_starts: int, action_noise: Any = None, n_envs: int = 1) -> tuple[Any, Any]:
+    def _sample_action(
+        self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
+    ) -> tuple[np.ndarray, np.ndarray]:
         is_random = (self._starts_at_random and self.num_timesteps < learning_starts) or self._is_warming_up
         if self._has_own_predict and not is_random:
             masks = {} if self._masks is None else {"action_masks": self._allowed[NOW]}
@@ -95,7 +99,7 @@ class Acting(Networks):
             if is_random or np.random.rand() < epsilon:
                 return super()._sample_action(self.num_timesteps + 1, action_noise, n_envs)
             epsilon = 0.0
-        draws = self._rng.random(self._allowed.shape[1])
+        draws = self._rng.random(len(self._allowed[NOW]))
         explores = max(draws.tolist()) < epsilon
         # Each `train` checks that the pair is current, which takes too long for each step.
         pair = self._cached_pair or self._pair
@@ -107,7 +111,7 @@ class Acting(Networks):
         actions = actions + self.action_space.start if self.action_space.start else actions
         return actions, actions
 
-    def _check_step(self, observations: Any, rewards: np.ndarray, infos: list[dict[str, Any]]) -> None:
+    def _check_step(self, observations: VecEnvObs, rewards: np.ndarray, infos: list[dict]) -> None:
         finals = {env: info["terminal_observation"] for env, info in enumerate(infos) if "terminal_observation" in info}
         if (
             is_finite(rewards)
@@ -140,7 +144,7 @@ class Acting(Networks):
         callback: BaseCallback,
         train_freq: TrainFreq,
         replay_buffer: Any,
-        action_noise: Any = None,
+        action_noise: ActionNoise | None = None,
         learning_starts: int = 0,
         log_interval: int | None = None,
     ) -> RolloutReturn:

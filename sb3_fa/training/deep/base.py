@@ -9,6 +9,8 @@ from typing import Any, Self
 import numpy as np
 import torch as th
 from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.preprocessing import preprocess_obs
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
 from stable_baselines3.common.utils import FloatSchedule
@@ -25,7 +27,7 @@ from sb3_fa.errors import (
     check_names,
     check_number,
 )
-from sb3_fa.files import atomic_write
+from sb3_fa.files import Destination, atomic_write
 from sb3_fa.pickles import Missing, require
 from sb3_fa.policies import ValuePolicy
 from sb3_fa.policies.base import count_weights
@@ -71,7 +73,7 @@ class ReplayAlgorithm(Memory, Filling, Placement):
 
     def __init__(
         self,
-        policy: str | type[Any],
+        policy: str | type[BasePolicy],
         env: GymEnv | str,
         learning_rate: float | Schedule = _SB3_RATE,
         buffer_size: int = 1_000_000,
@@ -105,7 +107,7 @@ class ReplayAlgorithm(Memory, Filling, Placement):
         exploration_steps: int | None = None,
         priority_exponent: float = 0.6,
         importance_exponent: float | Schedule = 0.4,
-        **unknown: Any,
+        **unknown: object,
     ) -> None:
         given = locals()
         check_keywords(type(self), policy, unknown)
@@ -187,7 +189,7 @@ class ReplayAlgorithm(Memory, Filling, Placement):
         if seed is not None:
             self._rng, self._predicting_rng = np.random.default_rng(seed).spawn(2)
 
-    def _setup_learn(self, total_timesteps: int, *args: Any, **kwargs: Any) -> Any:
+    def _setup_learn(self, total_timesteps: int, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
         if self.env is None:
             raise AssertionError("The model has no env to learn on. Pass `env` to `load`, or call `set_env`.")
         self._check_arguments()
@@ -260,8 +262,8 @@ class ReplayAlgorithm(Memory, Filling, Placement):
             self.replay_buffer.check_room(self._total_timesteps - self.num_timesteps)
         extractor = getattr(self.q_net, "features_extractor", None)
         if isinstance(extractor, CentredCnn) and not extractor.is_measured:
-            images: Any = th.as_tensor(self._draw(_IMAGES_TO_MEASURE, 0.0)[0].observations, device=self.device)
-            images = preprocess_obs(images, self.observation_space, self.q_net.normalize_images)
+            seen = th.as_tensor(self._draw(_IMAGES_TO_MEASURE, 0.0)[0].observations, device=self.device)
+            images = preprocess_obs(seen, self.observation_space, self.q_net.normalize_images)
             for network in (self.q_net, self.q_net_target):
                 network.features_extractor.measure(images)  # type: ignore[operator]
         self._is_ready_to_update = True
@@ -303,7 +305,9 @@ class ReplayAlgorithm(Memory, Filling, Placement):
         ours += ["_saved_normalizer", "_store"]
         return [*super()._excluded_save_params(), *ours]
 
-    def save(self, path: Any, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:
+    def save(
+        self, path: Destination, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None
+    ) -> None:
         """Save the model as SB3 does, with a format version. The old file survives a failure."""
         state = {"rng": json.dumps(self._rng.bit_generator.state), "exploration_rate": self.exploration_rate}
         with atomic_write(path, default_suffix=".zip") as file:

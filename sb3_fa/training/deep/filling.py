@@ -3,6 +3,7 @@
 from typing import Any
 
 from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_fa.data import as_transitions
 from sb3_fa.training.deep.acting import Acting
@@ -40,7 +41,7 @@ class Filling(Acting):
             self._n_drawn_since_review = 0
             self._take_ranges_from_buffer()
 
-    def _start_acting(self, env: Any) -> None:
+    def _start_acting(self, env: VecEnv) -> None:
         super()._start_acting(env)
         if self._is_warming_up and self._n_stored >= self.policy.warmup_length(self.n_envs):
             self._take_ranges_from_buffer()

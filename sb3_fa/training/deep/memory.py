@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch as th
+from gymnasium import spaces
 from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.dqn.dqn import DQN as StockDQN
@@ -14,7 +15,7 @@ from stable_baselines3.her import HerReplayBuffer
 
 from sb3_fa.data.transitions import map_parts, parts_of, space_parts
 from sb3_fa.features.layout import Layout
-from sb3_fa.files import atomic_write, with_default_suffix
+from sb3_fa.files import Destination, atomic_write, with_default_suffix
 from sb3_fa.policies import ValuePolicy
 from sb3_fa.replay import ArrayReplayBuffer, FrameReplayBuffer
 from sb3_fa.replay.buffer import Samples
@@ -24,11 +25,11 @@ STOCK_BUFFERS = (ReplayBuffer, DictReplayBuffer, NStepReplayBuffer)
 
 
 class Memory(StockDQN, RefusesUnused):
-    """Our own buffers serve every option. Any other one gives its samples as it does in SB3."""
+    """Our own buffers serve every option. Another one gives its samples as it does in SB3."""
 
     #: Whether the target needs the action that followed.
     needs_next_actions: ClassVar[bool] = False
-    action_space: Any
+    action_space: spaces.Discrete
     replay_buffer: Any
     prioritized: bool
     _rng: np.random.Generator
@@ -137,12 +138,12 @@ class Memory(StockDQN, RefusesUnused):
         )
         discounts, never = (1 - dones.ravel()) * discounts, np.zeros(len(actions), dtype=bool)
         seen = samples.observations, samples.next_observations
-        # Our policies and the CPU's back ends read through NumPy, wherever the buffer has put its samples.
+        # Our policies and the CPU's values read through NumPy, wherever the buffer has put its samples.
         if isinstance(self.policy, ValuePolicy) or self.device.type == "cpu":
             seen = tuple(map_parts(th.Tensor.cpu, field) for field in seen)
         return Samples(seen[0], actions, seen[1], never, rewards.ravel(), discounts)
 
-    def save_replay_buffer(self, path: Any) -> None:
+    def save_replay_buffer(self, path: Destination) -> None:
         """Pickle the buffer as SB3 does. The old file survives a failure."""
         if self.replay_buffer is None:
             raise ValueError("The model has no replay buffer, since it has no env.")
@@ -162,7 +163,7 @@ class Memory(StockDQN, RefusesUnused):
                 raise ValueError(f"{path} is truncated, or is not a replay buffer.") from error
             raise
 
-    def _adopt_buffer(self, path: Any) -> None:
+    def _adopt_buffer(self, path: object) -> None:
         buffer, cls = self.replay_buffer, self._own_buffer_class()
         theirs, ours = (
             (Layout(owner.observation_space).shapes, owner.action_space, owner.n_envs) for owner in (buffer, self)

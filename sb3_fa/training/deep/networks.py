@@ -11,10 +11,10 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.dqn.dqn import DQN as StockDQN
 from stable_baselines3.dqn.policies import DQNPolicy, QNetwork
 
-from sb3_fa.data.transitions import map_parts, parts_of, space_parts
+from sb3_fa.data.transitions import Field, map_parts, parts_of, space_parts
 from sb3_fa.errors import check_names
 from sb3_fa.policies import POLICY_ALIASES, ValuePolicy
-from sb3_fa.policies.base import choose_actions, masked
+from sb3_fa.policies.base import Masks, choose_actions, masked
 from sb3_fa.policies.deep import Cnn2013Policy, DuelingHead, dueling_policy
 from sb3_fa.policies.linear import FeaturePolicy
 from sb3_fa.policies.network import ROWS_PER_PASS
@@ -31,18 +31,18 @@ _DUELING: dict[str, object] = {"dueling": True}
 class Networks(StockDQN):
     """With one of this package's policies, `q_net` stands for the policy itself, and `q_net_target` for a copy."""
 
-    policy_aliases: ClassVar[dict[str, Any]] = {
+    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
         **POLICY_ALIASES,
         **StockDQN.policy_aliases,
         "Cnn2013Policy": Cnn2013Policy,
     }
     policy: Any
-    action_space: Any
+    action_space: spaces.Discrete
     dueling: bool
     _predicting_rng: np.random.Generator
     _cached_pair: Pair | None = None
 
-    def _get_policy_from_name(self, policy_name: str) -> Any:
+    def _get_policy_from_name(self, policy_name: str) -> type[BasePolicy]:
         check_names("policy", [policy_name], self.policy_aliases)
         return self.policy_aliases[policy_name]
 
@@ -82,7 +82,7 @@ class Networks(StockDQN):
         self._cached_pair = None
         super().set_parameters(*args, **kwargs)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         # The values' arrays would be copied apart from the tensors that they stand for.
         return {**vars(self), "_cached_pair": None}
 
@@ -117,12 +117,12 @@ class Networks(StockDQN):
         blocks = (map_parts(lambda part, i=i: part[i : i + size], batch) for i in range(0, len(parts[0]), size))
         return np.concatenate([pair.evaluate(block) for block in blocks]), is_batch
 
-    def q_values(self, observation: Any) -> np.ndarray:
+    def q_values(self, observation: Field) -> np.ndarray:
         """The action values: (n_actions,) for one observation, or (batch, n_actions)."""
         q, is_batch = self._q_batch(observation)
         return q if is_batch else q[0]
 
-    def value(self, observation: Any, action_masks: Any = None) -> Any:
+    def value(self, observation: Field, action_masks: Masks = None) -> Any:
         """max q̂ of the actions that `action_masks` allows: a float, or (batch,)."""
         q, is_batch = self._q_batch(observation)
         values = masked(q, action_masks).max(axis=1).astype(np.float64)
@@ -143,7 +143,7 @@ class Networks(StockDQN):
         state: tuple[np.ndarray, ...] | None = None,
         episode_start: np.ndarray | None = None,
         deterministic: bool = False,
-        action_masks: Any = None,
+        action_masks: Masks = None,
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
         """The first best action if `deterministic`, else an ε-greedy one, drawn for each observation by itself.
 
@@ -166,7 +166,7 @@ def as_completed(policy_kwargs: dict[str, Any], saved: dict[str, Any]) -> dict[s
     return {key: value for key, value in (_AS_IN_SB3 | _DUELING).items() if saved.get(key) is value} | policy_kwargs
 
 
-def is_finite(batch: Any) -> bool:
+def is_finite(batch: Field) -> bool:
     if isinstance(batch, dict | tuple):
         return all(map(is_finite, parts_of(batch).values()))
     array = np.asarray(batch)
@@ -176,7 +176,7 @@ def is_finite(batch: Any) -> bool:
     return array.dtype.kind != "f" or bool(np.isfinite(array).all())
 
 
-def _suit_sb3(observation_space: Any, action_space: Any) -> bool:
+def _suit_sb3(observation_space: spaces.Space, action_space: spaces.Space) -> bool:
     """SB3's networks know no Tuple, and count discrete values from 0 along one axis."""
     parts = [*parts_of(space_parts(observation_space)).values(), action_space]
     starts = [np.asarray(getattr(part, "start", 0)) for part in parts]
