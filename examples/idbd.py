@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from sb3_fa import TDPrediction
-from sb3_fa.rules import jit_methods
+from sb3_fa.rules import jit_optimizer
 
 
-@jit_methods
+@jit_optimizer
 class Idbd(NamedTuple):
     factors: np.ndarray  # e^β: each weight's step over the `learning_rate`
     memory: np.ndarray  # h: its recent changes

@@ -35,18 +35,18 @@ _methods: dict[tuple[type, str], type] = {}
 _eras: list[dict[Callable, str]] = [{}]
 
 
-def jit_methods[Class: type](cls: Class) -> Class:
+def jit_methods[Class: type](cls: Class, allocates: bool = False) -> Class:
     """Let compiled code call the methods of a NamedTuple of numbers, arrays and such NamedTuples.
 
-    A method is compiled when compiled code first calls it, and must not allocate arrays.
+    A method is compiled when compiled code first calls it, and must not make arrays unless it `allocates`.
     """
     methods = {name: member for name, member in vars(cls).items() if inspect.isfunction(member) and name[0] != "_"}
-    return _registered(cls, _add_methods, methods)
+    return _registered(cls, _add_methods, {name: (method, allocates) for name, method in methods.items()})
 
 
-def _add_methods(cls: type, methods: dict[str, Callable]) -> None:
-    for name, method in methods.items():
-        _methods[cls, name] = _method_template(method)
+def _add_methods(cls: type, methods: dict[str, tuple[Callable, bool]]) -> None:
+    for name, (method, allocates) in methods.items():
+        _methods[cls, name] = _method_template(method, allocates and is_users(method))
 
 
 def _add_function(function: Callable, options: dict[str, object]) -> None:
@@ -71,9 +71,10 @@ def _registration(register: Callable[..., None], code: object, details: dict) ->
 
 
 @functools.cache  # classes may share a method
-def _method_template(method: Callable) -> type:
+def _method_template(method: Callable, allocates: bool) -> type:
     """Teach Numba how to type and to lower a call to this method."""
-    of_era = functools.cache(lambda _: numba.njit(no_cpython_wrapper=True, **_checked(method, _INLINED))(method))
+    options = _checked(method, {**_INLINED, "_nrt": allocates})
+    of_era = functools.cache(lambda _: numba.njit(no_cpython_wrapper=True, **options)(method))
 
     def dispatcher() -> Dispatcher:
         return of_era(len(_eras))
@@ -180,11 +181,11 @@ def is_compilable(*parts: object) -> bool:
     )
 
 
-def check_compilable(part: object) -> None:
+def check_compilable(part: object, decorator: str) -> None:
     """Refuse a user's object that compiled code could not call."""
     name = type(part).__name__
     if not (isinstance(part, tuple) and part and hasattr(part, "__jit__")):
-        raise ValueError(f"{name} must be a NamedTuple under `jit_methods`, with at least one field.")
+        raise ValueError(f"{name} must be a NamedTuple under `{decorator}`, with at least one field.")
     for field, value in zip(part._fields, part, strict=True):  # type: ignore[attr-defined]
         if not is_compilable(value):
             raise ValueError(f"`{name}.{field}` is {value!r}. A field must be a number, an array or a tuple of them.")

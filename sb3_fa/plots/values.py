@@ -13,6 +13,7 @@ from sb3_fa.features.layout import Layout
 from sb3_fa.features.ranges import per_dimension
 from sb3_fa.plots.style import HATCHES, Axes, axes, line_style
 from sb3_fa.policies import TilePolicy
+from sb3_fa.policies.linear import FeaturePolicy
 
 type Pair = tuple[int, int]
 
@@ -89,10 +90,9 @@ def tilings(
 def _bounds(model: Model) -> tuple[Layout, np.ndarray, np.ndarray]:
     """The range that the features cover, or else the space's."""
     layout = Layout(model.observation_space)
-    ranges = getattr(model.policy, "ranges", None)
-    if ranges is None or type(model.policy).__name__ == "LinearPolicy":
+    if not isinstance(model.policy, FeaturePolicy) or type(model.policy).__name__ == "LinearPolicy":
         return layout, layout.low, layout.high
-    low, high = np.where(layout.discrete, [layout.low, layout.high], ranges.known)
+    low, high = np.where(layout.discrete, [layout.low, layout.high], model.policy.ranges.known)
     return layout, low, high
 
 

@@ -1,8 +1,6 @@
-"""What one transition does to the weights. These are the names for a rule of your own."""
+"""What one transition does to the weights. These are the decorators for a rule of your own."""
 
-from sb3_fa.jit import jit_methods
-from sb3_fa.rules.actors import Situation
+from sb3_fa.rules.optimizers import jit_optimizer
 from sb3_fa.rules.targets import jit_target
-from sb3_fa.rules.values import Direction
 
-__all__ = ["Direction", "Situation", "jit_methods", "jit_target"]
+__all__ = ["jit_optimizer", "jit_target"]

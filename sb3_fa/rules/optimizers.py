@@ -22,6 +22,11 @@ class Descent(Protocol):
         """Returns the step size of the plain step that is left for the trace to take as it decays."""
 
 
+def jit_optimizer[Class: type](cls: Class) -> Class:
+    """`jit_methods` for an `Optimizer`, whose `step` may use NumPy freely."""
+    return jit_methods(cls, allocates=True)
+
+
 @jit_helper
 def clipping_factor(norm: float, max_norm: float) -> float:
     """What torch's `clip_grad_norm_` multiplies a gradient by."""

@@ -40,7 +40,7 @@ def jit_target[Class: type](cls: Class) -> Class:
     """`jit_methods` for a target, which gets the default of each method that it leaves out."""
     for name in _OPTIONAL:
         setattr(cls, name, vars(cls).get(name, vars(WholeTarget)[name]))
-    return jit_methods(cls)
+    return jit_methods(cls, allocates=True)
 
 
 def checked_target(target: Target) -> WholeTarget:
@@ -49,7 +49,7 @@ def checked_target(target: Target) -> WholeTarget:
             f"`new_target` gave {type(target).__name__}. A target is a NamedTuple under `jit_target`, "
             "with the field `acts_first` and the method `bootstrap`."
         )
-    check_compilable(target)
+    check_compilable(target, "jit_target")
     return target
 
 

@@ -81,7 +81,7 @@ class Rules:
             return Sgd()
         if not hasattr(self._optimizer, "step"):
             raise ValueError(f"`new_optimizer` gave {type(self._optimizer).__name__}, which has no method `step`.")
-        check_compilable(self._optimizer)
+        check_compilable(self._optimizer, "jit_optimizer")
         theirs = getattr(self._policy, "optimizer", None)
         is_plain = type(theirs) is th.optim.SGD and not any(map(theirs.defaults.get, ("momentum", "weight_decay")))
         if theirs is not None and not is_plain:

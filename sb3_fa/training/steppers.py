@@ -112,7 +112,6 @@ class CompiledStepper(Stepper):
 
     def bind(self, learner: Learner) -> None:
         super().bind(learner)
-        self.env.check_is_reset()
         self._simulator = self.env.simulator
         sizes = [Constant(n) for n in (learner.allowed.shape[2], len(learner.q), self.layout.size)]
         parts = self._simulator, learner, self.step, *sizes
@@ -124,6 +123,7 @@ class CompiledStepper(Stepper):
 
     def run(self, progress: Progress, n_steps: int, n_episodes: int, interrupts: Interrupts) -> LastStep:
         env = self.env
+        env.check_is_reset()
         if env.simulator is not self._simulator:
             self.bind(self.learner)
         n_episodes, n_finished = min(n_episodes, EPISODES_PER_CALL), self._simulator.n_finished

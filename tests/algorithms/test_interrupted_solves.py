@@ -95,7 +95,7 @@ def test_steps_that_could_not_be_summed_are_saved_and_count_later(monkeypatch, t
     def fail(*_):
         raise MemoryError
 
-    monkeypatch.setattr(LSTD, "_block_size", 5)
+    monkeypatch.setattr("sb3_fa.data.steps._MOST_ROWS_PER_BLOCK", 5)
     model = LSTD("LinearPolicy", chain(), gamma=1)
     with monkeypatch.context() as patch, pytest.raises(MemoryError):
         patch.setattr(LSTD, "_absorb", lambda _, streams: fail() if streams else [])

@@ -17,7 +17,6 @@ from sb3_fa import (
     make_compiled_vec_env,
 )
 from sb3_fa.solvers import equations
-from sb3_fa.training import offline
 from tests.helpers import EveryStep, Noise, Recorder, Script, lake_q_values
 from tests.rules.reference import episodes_of
 
@@ -36,7 +35,7 @@ TARGET, BEHAVIOR = np.array([0.5, 0.1, 0.4]), np.array([0.3, 0.3, 0.4])
 @pytest.fixture
 def small_blocks(monkeypatch):
     """Episodes then span several blocks."""
-    monkeypatch.setattr(offline, "_MOST_ROWS_PER_BLOCK", 17)
+    monkeypatch.setattr("sb3_fa.data.steps._MOST_ROWS_PER_BLOCK", 17)
     for name in ("_DENSE_NUMBERS", "_LEAST_DENSE_ROWS", "_SPARSE_ROWS_WITH_TRACES"):
         monkeypatch.setattr(equations, name, 5)
 

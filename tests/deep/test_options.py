@@ -15,9 +15,11 @@ from stable_baselines3.common.vec_env import VecNormalize
 from torch.nn import functional
 
 from sb3_fa import DQN, LSTDQ, DeepSarsa, DivergenceError, RMSprop2015, load_agent
+from sb3_fa.algorithms.dqn import Double
+from sb3_fa.algorithms.q_learning import Maximum
 from sb3_fa.callbacks import MeanMaxQCallback
 from sb3_fa.policies.deep import Dueling
-from sb3_fa.rules.batch import Batch, targets
+from sb3_fa.rules.actors import Situation
 from tests.algorithms.test_masks import masked
 from tests.helpers import EveryStep, Noise, Recorder, Script, Sprites, constant_epsilon, weights_of
 
@@ -25,9 +27,9 @@ QUICK = {"learning_starts": 20, "batch_size": 8, "buffer_size": 150, "target_upd
 
 
 def test_the_worked_examples():
-    batch = Batch(None, None, None, np.array([False]), np.zeros(1), np.ones(1))
-    online, target = np.array([[1.0, 2]]), np.array([[5.0, 3]])
-    assert (targets(batch, target, online, 0), targets(batch, target, target, 0)) == (3, 5)
+    online, target = np.array([1.0, 2]), np.array([5.0, 3])
+    situation = Situation(0, 0, np.zeros(0), target, np.ones(2, bool), 0.0, False, online)
+    assert (Double().bootstrap(situation, -1), Maximum().bootstrap(situation, -1)) == (3, 5)
     assert Dueling()(th.tensor([[1.0, 0, 2]])).tolist() == [[0, 2]]
 
 

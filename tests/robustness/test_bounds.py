@@ -10,7 +10,6 @@ from stable_baselines3.common.env_util import make_vec_env
 
 from sb3_fa import DQN, LSPI, LSTD, Sarsa, make_compiled_vec_env
 from sb3_fa.envs import CompiledEnv, CompiledVecEnv
-from sb3_fa.training.offline import DataAlgorithm
 from tests.algorithms.test_saving import rewritten
 from tests.helpers import Noise
 
@@ -41,7 +40,7 @@ def test_a_checkpoints_state(algorithm, options, name, change, tmp_path, monkeyp
         np.savez(file, **{**state, name: change(state[name])})
         return file.getvalue()
 
-    monkeypatch.setattr(DataAlgorithm, "_block_size", 40)
+    monkeypatch.setattr("sb3_fa.data.steps._MOST_ROWS_PER_BLOCK", 40)
     model = algorithm("TilePolicy", CAR, seed=0, **options).learn(90)
     model.save(tmp_path / "model.zip")
     rewritten(tmp_path / "model.zip", "sb3_fa_state.npz", damage)

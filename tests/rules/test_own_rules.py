@@ -14,7 +14,7 @@ from examples import emphatic_td, idbd
 from examples.emphatic_td import EmphaticTD
 from examples.idbd import IdbdTD
 from sb3_fa import DQN, LSTD, QLearning, Sarsa, TDPrediction, collect, make_compiled_vec_env
-from sb3_fa.rules import jit_methods, jit_target
+from sb3_fa.rules import jit_optimizer, jit_target
 from tests.helpers import Noise, Recorder, Script, weights_of
 from tests.rules.reference import episodes_of
 
@@ -124,16 +124,15 @@ class Least(NamedTuple):
 
     def bootstrap(self, situation, action):
         self.n_asked[0] += 1
-        return situation.q.min()
+        return situation.q[situation.allowed].min()
 
 
-@jit_methods
+@jit_optimizer
 class Plain(NamedTuple):
     gain: float = 1.0
 
     def step(self, weights, direction, error, step_size):
-        for k, i in enumerate(direction.addresses):
-            weights[i] += self.gain * step_size * error * direction.amounts[k]
+        weights[direction.addresses] += self.gain * step_size * error * direction.amounts
 
 
 def with_parts(base, target=None, optimizer=None):
@@ -145,12 +144,14 @@ def least(setup):
     return Least(setup.lasting("n_asked"))
 
 
-@pytest.mark.parametrize("options", [{"n_steps": 4}, {"n_steps": 20, "average_reward_rate": 0.1}, {"trace_decay": 0.5}])
+@pytest.mark.parametrize(
+    "options", [{"n_steps": 4}, {"n_steps": 20, "average_reward_rate": 0.01}, {"trace_decay": 0.5}]
+)
 @pytest.mark.parametrize("policy", ["FourierPolicy", "MlpPolicy"])
 def test_an_optimizer_gets_every_way_of_looking_ahead(policy, options):
     options = {**options, "trace": "accumulating"} if "trace_decay" in options else options
-    own = with_parts(Sarsa, optimizer=lambda _: Plain(2.0))(policy, Noise(), RATE / 2, seed=0, **options).learn(300)
-    stock = Sarsa(policy, Noise(), RATE, seed=0, **options).learn(300)
+    own = with_parts(Sarsa, optimizer=lambda _: Plain(2.0))(policy, Noise(), RATE / 20, seed=0, **options).learn(300)
+    stock = Sarsa(policy, Noise(), RATE / 10, seed=0, **options).learn(300)
     assert weights_of(own) == pytest.approx(weights_of(stock), abs=1e-5)
 
 

@@ -72,7 +72,9 @@ def test_optimize_and_train_a_trial(algorithm, env_id, run):
     assert len({model.gamma for model, _ in trials}) == (1 if has_fixed_gamma else 6)
     assert len({(model.lr_schedule(1), getattr(model, "ridge", 0)) for model, _ in trials}) == 6
     chosen, again = trials[2][0], run(f"{common} --trial-id 2")[-1][0]
-    assert (again._method(), again.lr_schedule(0.5)) == (chosen._method(), chosen.lr_schedule(0.5))
+    assert again.lr_schedule(0.5) == chosen.lr_schedule(0.5)
+    for name in ("gamma", "n_steps", "trace_decay", "trace", "expected", "average_reward_rate", "correction", "ridge"):
+        assert getattr(again, name, None) == getattr(chosen, name, None)
 
 
 def test_a_stock_algorithm_is_left_as_it_is(run, tmp_path):
