@@ -28,6 +28,7 @@ _PACKAGE = Path(__file__).parent
 # Kernels allocate nothing, so they can do without reference counts, which would cost more than the learning.
 _KERNEL = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 _INLINED = {**_KERNEL, "forceinline": True}
+_LAYOUT_FLAGS = 0x0001 | 0x0002 | 0x0400  # NumPy's: C order, Fortran order, writeable
 _compiling = threading.RLock()
 _compiled: dict[Hashable, Any] = {}
 _methods: dict[tuple[type, str], type] = {}
@@ -245,13 +246,13 @@ def _drop_stale_code(digests: dict[Any, str]) -> None:
 def _kind_of(value: object) -> object:
     """All that the value's type depends on. Numba takes as long as 3,000 learning steps to type a learner."""
     if isinstance(value, np.ndarray):
-        flags = value.flags
-        return value.dtype, value.ndim, flags.c_contiguous, flags.f_contiguous, flags.writeable
+        return value.dtype, value.ndim, value.flags.num & _LAYOUT_FLAGS
     if isinstance(value, tuple):
         return type(value), *map(_kind_of, value)
     if isinstance(value, Constant):
         return value
-    return type(value) if type(value) in (bool, float) else numba.typeof(value)
+    is_plain = type(value) in (bool, float) or (type(value) is int and abs(value) < 2**63)
+    return type(value) if is_plain else numba.typeof(value)
 
 
 def _compile(function: Any, signature: tuple[Any, ...], allocates: bool, is_long: bool, is_ours: bool) -> Any:

@@ -115,8 +115,10 @@ class NetworkValues(ABC):
             q[:] = self.evaluate(inputs, learns)
 
     def backward(self, outputs: np.ndarray, slopes: np.ndarray) -> None:
-        spread, total = np.zeros((len(outputs), self.n_outputs)), np.float32(0.0)
-        spread[np.arange(len(outputs)), outputs] = slopes
+        spread, total = slopes[:, None], np.float32(0.0)
+        if self.n_outputs > 1:
+            spread = np.zeros((len(outputs), self.n_outputs))
+            spread[np.arange(len(outputs)), outputs] = slopes
         if not (parts := self._parts_of(self._inputs)):
             return self._differentiate(spread)
         for rows in parts:

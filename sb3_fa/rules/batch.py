@@ -80,7 +80,7 @@ class Batch(NamedTuple):
                 q, allowed, online_q = self.next_q[row], self.next_allowed[row], self.online_q[row]
                 situation = Situation(NOW, 0, self.errors[:0], q, allowed, epsilon, False, online_q)
                 goal += self.discounts[row] * target.bootstrap(situation, self.next_outputs[row])
-            error = self.errors[row] = goal - self.q[row, self.outputs[row]]
+            error = self.errors[row] = goal - self.q[row, np.uint64(self.outputs[row])]
             clipped = min(max(error, -self.loss.clip), self.loss.clip)
             self.pulls[row] = self.weights[row] * (self.loss.factor * clipped)
             total += self.pulls[row] * (error - clipped / 2)

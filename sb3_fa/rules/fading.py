@@ -105,14 +105,13 @@ class DenseFading(NamedTuple):
     n_sharing: float
 
     def update(self, values: Values, window: Window, env: int, outcome: Outcome) -> bool:
-        ending, situation, bootstrap, carry, step_size, largest_error = outcome
-        faded = Outcome(ending, situation, bootstrap, carry, step_size * self.factors[0], largest_error)
+        faded = Outcome(*outcome[:6], outcome.step_size * self.factors[0], outcome.largest_error)
         length = window.lengths[env]
         if not self.rule.update(values, window, env, faded):
             return False
-        if ending != RUNNING and self.factors[0] * length > 1.0:
+        if outcome.ending != RUNNING and self.factors[0] * length > 1.0:
             unexplained = min(2.0 * self.relative_error(values, window, env, length), 1.0) ** 2
-            amount = step_size * self.memory * length * unexplained / self.n_sharing
+            amount = outcome.step_size * self.memory * length * unexplained / self.n_sharing
             self.factors[0] /= 1.0 + amount * self.factors[0]
         return True
 

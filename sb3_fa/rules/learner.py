@@ -83,37 +83,41 @@ class Learner(NamedTuple):
         if ending != STARTED:
             window.rewards[env, window.place(env, window.lengths[env])] = step.rewards[env]
             window.lengths[env] += 1
-            situation = self.situation(step, NOW if ending == RUNNING else FINAL, env, False)
+            moment = NOW if ending == RUNNING else FINAL
             bootstrap, action, carry = 0.0, -1, 1.0
             if ending != TERMINATED:
-                self.look(situation, True)
+                situation = self.look(step, moment, env, True, False)
                 if target.acts_first:
                     action, carry = self.choose(step, situation)
                     carry *= target.carry(situation, action)
                 bootstrap = target.bootstrap(situation, action)
             step_size, largest_error = self.controls[STEP_SIZE], DIVERGENCE_RATIO * self.controls[LARGEST_REWARD]
-            outcome = Outcome(ending, situation, bootstrap, carry, step_size, largest_error)
+            outcome = Outcome(
+                ending,
+                step.observations[moment, env],
+                self.q,
+                self.allowed[moment, env],
+                bootstrap,
+                carry,
+                step_size,
+                largest_error,
+            )
             if self.controls[WARMING_UP]:
                 window.drop(env, window.lengths[env])
             elif not self.rule.update(self.values, window, env, outcome):
                 return False
         if ending != RUNNING or not target.acts_first:
-            situation = self.situation(step, NOW, env, ending != RUNNING)
-            self.look(situation, ending != RUNNING)
-            self.choose(step, situation)
+            self.choose(step, self.look(step, NOW, env, ending != RUNNING, ending != RUNNING))
         return True
 
-    def situation(self, step: Step, moment: int, env: int, is_first: bool) -> Situation:
-        observation, allowed = step.observations[moment, env], self.allowed[moment, env]
-        return Situation(moment, env, observation, self.q, allowed, self.controls[EPSILON], is_first, self.q)
-
-    def look(self, situation: Situation, is_new: bool) -> None:
-        """Make it the window's current state, and work out its values."""
-        env = situation.env
+    def look(self, step: Step, moment: int, env: int, is_new: bool, is_first: bool) -> Situation:
+        """Make the observation the window's current state, and work out its values."""
         x = self.window.codes[env, self.window.place(env, self.window.lengths[env])]
         if is_new:
-            self.values.encode(self.inputs[situation.moment, env], x)
+            self.values.encode(self.inputs[moment, env], x)
         self.values.outputs(x, self.q)
+        observation, allowed = step.observations[moment, env], self.allowed[moment, env]
+        return Situation(moment, env, observation, self.q, allowed, self.controls[EPSILON], is_first, self.q)
 
     def choose(self, step: Step, situation: Situation) -> tuple[int, float]:
         """Pick the env's next action. Returns the output that stands for it, and its importance ratio."""

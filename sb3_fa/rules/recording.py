@@ -46,7 +46,7 @@ class RecordingRule(NamedTuple):
     def update(self, values: NoValues, window: Window, env: int, outcome: Outcome) -> bool:
         place, t = window.place(env, 0), self.lengths[env]
         values.encode(window.codes[env, place], self.observations[env, t])
-        values.encode(outcome.situation.observation, self.next_observations[env, t])
+        values.encode(outcome.observation, self.next_observations[env, t])
         self.actions[env, t], self.rewards[env, t] = window.outputs[env, place], window.rewards[env, place]
         self.endings[env, t], self.ratios[env, t] = outcome.ending, window.ratios[env, place]
         self.lengths[env] = t + 1

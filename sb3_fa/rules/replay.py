@@ -56,13 +56,14 @@ class Log(NamedTuple):
     drawn: np.ndarray  # (2, batch size, n_inputs)
 
     def sample(self, targets: Targets, steps: np.ndarray, batch: Batch) -> None:
-        for row, t in enumerate(steps):
+        for row in range(len(steps)):
+            t = np.uint64(steps[row])
             batch.returns[row], batch.discounts[row] = targets.returns[t], targets.discounts[t]
-            batch.weights[row], last = targets.ratios[t], targets.lasts[t]
+            batch.weights[row] = targets.ratios[t]
             for i in range(self.inputs.shape[1]):
                 self.drawn[0, row, i] = self.inputs[t, i]
             for i in range(self.inputs.shape[1] if targets.discounts[t] else 0):
-                self.drawn[1, row, i] = self.next_inputs[last, i]
+                self.drawn[1, row, i] = self.next_inputs[np.uint64(targets.lasts[t]), i]
 
 
 def replay(

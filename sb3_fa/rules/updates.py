@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from sb3_fa.jit import jit_methods
-from sb3_fa.rules.actors import Situation, act_greedily
+from sb3_fa.rules.actors import act_greedily
 from sb3_fa.rules.corrections import Correction, Pair
 from sb3_fa.rules.optimizers import Descent
 from sb3_fa.rules.traces import Trace
@@ -28,7 +28,9 @@ class Outcome(NamedTuple):
     """Where the newest step led, and what holds for its update."""
 
     ending: int
-    situation: Situation  # at termination, only its observation holds
+    observation: np.ndarray
+    q: np.ndarray  # of that state, unless it is terminal
+    allowed: np.ndarray
     bootstrap: float  # 0 at termination
     #: What the next action leaves of a trace: its ρ, times the target's carry.
     carry: float
@@ -219,7 +221,7 @@ class CorrectedRule(NamedTuple):
         if not abs(error) + abs(expected) <= outcome.largest_error:
             return False
         discount = 0.0 if outcome.ending == TERMINATED else self.gamma
-        next_output = act_greedily(outcome.situation.q, outcome.situation.allowed, 0.0, 0.0)
+        next_output = act_greedily(outcome.q, outcome.allowed, 0.0, 0.0)
         pair = Pair(x, output, window.codes[env, window.place(env, 1)], next_output, discount, ratio)
         self.correction.regularise(outcome.step_size)
         self.correction.apply(values, pair, error, expected, outcome.step_size, 1.0)

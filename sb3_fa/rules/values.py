@@ -75,7 +75,7 @@ def _forward(
 ) -> None:
     for row in range(len(q)):
         if learns or wanted[row]:
-            x = codes[min(row, len(codes) - 1)]
+            x = codes[np.uint64(min(row, len(codes) - 1))]
             values.encode(inputs[row], x)
             if values.n_outputs == 1:
                 q[row, 0] = values.estimate(x, 0)

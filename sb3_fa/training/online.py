@@ -32,7 +32,7 @@ from sb3_fa.training.wrapping import check_env_fits
 LogInterval = int | Literal["auto"] | None
 
 # A chunk of steps should last about this long, so that Ctrl-C and the progress bar stay prompt.
-_CHUNK_SECONDS = 0.05
+_CHUNK_SECONDS, _FIRST_COMPILED_TIMESTEPS = 0.05, 128
 _AUTO_LOGS_PER_RUN, _LEAST_AUTO_LOG_TIMESTEPS = 100, 1000
 
 
@@ -143,7 +143,8 @@ class OnlineAlgorithm(ValueAlgorithm):
         """What is left to do once the steps are taken."""
 
     def _run_chunks(self, callback: BaseCallback, log_timer: _LogTimer, interrupts: Interrupts) -> None:
-        pacer, run, budget = Pacer(callback), self._run, 1
+        pacer, run, progress = Pacer(callback), self._run, Progress(read_schedules=self._read_schedules)
+        budget = max(_FIRST_COMPILED_TIMESTEPS // self.n_envs, 1) if run.stepper.reads_schedules else 1
         while self.num_timesteps < self._total_timesteps:
             callback.on_rollout_start()
             if self._last_obs is None or self.env is not run.stepper.env:
@@ -163,7 +164,7 @@ class OnlineAlgorithm(ValueAlgorithm):
 
             interrupts.hold()
             self._last_obs = None  # if the chunk fails, the next `learn` resets the env
-            last_step = self._advance(n_steps, n_episodes, interrupts)
+            last_step = self._advance(progress, n_steps, n_episodes, interrupts)
             self._last_obs = last_step["new_obs"]
             self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps)
             if not pacer.needs_every_step:
@@ -180,16 +181,17 @@ class OnlineAlgorithm(ValueAlgorithm):
             if not goes_on:
                 return
 
-    def _advance(self, n_steps: int, n_episodes: int, interrupts: Interrupts) -> LastStep:
-        counts = self.num_timesteps, self._episode_num, self._next_change
-        progress = Progress(*counts, self._read_schedules, self._stats_window_size)
+    def _advance(self, progress: Progress, n_steps: int, n_episodes: int, interrupts: Interrupts) -> LastStep:
+        progress.timesteps, progress.episodes = self.num_timesteps, self._episode_num
+        progress.next_change, progress.n_reported = self._next_change, self._stats_window_size
         try:
             return self._run.advance(progress, n_steps, n_episodes, interrupts)
         finally:
             self.num_timesteps, self._episode_num = progress.timesteps, progress.episodes
-            self.ep_info_buffer.extend(progress.reports)  # type: ignore[union-attr]
-            if progress.infos:
+            if progress.reports or progress.infos:
+                self.ep_info_buffer.extend(progress.reports)  # type: ignore[union-attr]
                 self._update_info_buffer(progress.infos, np.ones(len(progress.infos), dtype=bool))
+                progress.reports, progress.infos = [], []
 
     def _read_schedules(self, timestep: int) -> int:
         """Give the learner its step size and ε. Notes and returns the timestep at which they may next change."""

@@ -13,7 +13,7 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs
 from sb3_fa.envs.vec_env import EPISODES_PER_CALL, CompiledVecEnv
 from sb3_fa.errors import divergence
 from sb3_fa.features.layout import Layout, first_invalid_row
-from sb3_fa.jit import Constant, is_compilable, runnable, specialise
+from sb3_fa.jit import Constant, runnable, specialise
 from sb3_fa.rules.learner import BAD_OBSERVATION, BAD_REWARD, DIVERGED, FULL, STEP_SIZE, Learner
 from sb3_fa.step import FINAL, NOW, RUNNING, STARTED, TERMINATED, TRUNCATED, Step
 from sb3_fa.training import loop
@@ -99,7 +99,11 @@ class Stepper(ABC):
 
 def make_stepper(roles: Roles, layout: Layout, learner: Learner, step: Step, make_inputs: MakeInputs = None) -> Stepper:
     """The fastest way that suits the learner and the env."""
-    if type(roles.env) is CompiledVecEnv and not (make_inputs or roles.needs_python) and is_compilable(learner.values):
+    if (
+        type(roles.env) is CompiledVecEnv
+        and not (make_inputs or roles.needs_python)
+        and isinstance(learner.values, tuple)
+    ):
         return CompiledStepper(roles.env, layout, learner, step)
     return VecEnvStepper(roles, layout, learner, step, make_inputs)
 

@@ -96,9 +96,9 @@ def test_steps_that_could_not_be_summed_are_saved_and_count_later(monkeypatch, t
         raise MemoryError
 
     monkeypatch.setattr("sb3_fa.data.steps._MOST_ROWS_PER_BLOCK", 5)
-    model = LSTD("LinearPolicy", chain(), gamma=1)
     with monkeypatch.context() as patch, pytest.raises(MemoryError):
         patch.setattr(LSTD, "_absorb", lambda _, streams: fail() if streams else [])
+        model = LSTD("LinearPolicy", chain(), gamma=1)
         model.learn(10)
     model.save(tmp_path / "model")
     assert LSTD.load(tmp_path / "model", chain()).learn(5).equations().n_steps == 10

@@ -273,7 +273,10 @@ class ReplayAlgorithm(Memory, Filling, Placement):
         """What completes each return. Override it for [a rule of your own](own-rules.md)."""
 
     def _prepared_pair(self, batch_size: int) -> Pair:
-        pair, settings = self._pair, (batch_size, self.double, self.loss, self.max_grad_norm)
+        if (pair := self._cached_pair) is None or not pair.is_current(self.policy, with_frozen=True):
+            self._cached_pair = None
+            pair = self._pair
+        settings = (batch_size, self.double, self.loss, self.max_grad_norm)
         if pair.prepared_for != settings:
             sizes = self.n_envs, pair.values.n_outputs, count_weights(self.q_net)
             target = checked_target(self.new_target(Setup(self._store, *sizes, GreedyActor())))

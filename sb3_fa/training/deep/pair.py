@@ -27,8 +27,11 @@ class Pair:
         #: What `prepare` was last called for, in the caller's terms.
         self.prepared_for: object = None
 
-    def is_current(self, policy: BasePolicy) -> bool:
-        return policy is self.policy and all(network.is_current() for network in self._networks)
+    def is_current(self, policy: BasePolicy, with_frozen: bool = False) -> bool:
+        for network in self._networks[: 1 + with_frozen]:
+            if not network.is_current():
+                return False
+        return policy is self.policy
 
     def _inputs(self, observations: VecEnvObs) -> VecEnvObs:
         return observations if self._ours is None else self._ours.inputs_of(self._ours.layout.rows_of(observations))
