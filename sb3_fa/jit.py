@@ -174,10 +174,10 @@ def specialise[Function: Callable[..., object]](
         return _compiled[key]
 
 
-def is_compilable(*parts: object) -> bool:
+def _is_compilable(*parts: object) -> bool:
     """Whether these are all numbers, arrays and tuples of them."""
     return all(
-        is_compilable(*part) if isinstance(part, tuple) else isinstance(part, np.ndarray | np.generic | int | float)
+        _is_compilable(*part) if isinstance(part, tuple) else isinstance(part, np.ndarray | np.generic | int | float)
         for part in parts
     )
 
@@ -188,13 +188,13 @@ def check_compilable(part: object, decorator: str) -> None:
     if not (isinstance(part, tuple) and part and hasattr(part, "__jit__")):
         raise ValueError(f"{name} must be a NamedTuple under `{decorator}`, with at least one field.")
     for field, value in zip(part._fields, part, strict=True):  # type: ignore[attr-defined]
-        if not is_compilable(value):
+        if not _is_compilable(value):
             raise ValueError(f"`{name}.{field}` is {value!r}. A field must be a number, an array or a tuple of them.")
 
 
-def runnable[Result](function: Callable[..., Result], *example_args: object) -> Callable[..., Result]:
-    """`specialise`, or the plain function if a part of its arguments, such as a torch network, is not compilable."""
-    return specialise(function, *example_args) if is_compilable(*example_args) else function
+def runnable[Result](values: object, function: Callable[..., Result], *example_args: object) -> Callable[..., Result]:
+    """`specialise`, or the plain function if the values that it works on are a torch network's, and so no tuple."""
+    return specialise(function, *example_args) if isinstance(values, tuple) else function
 
 
 def precompiled[Part: tuple](part: Part, method: str, *example_args: object) -> Part:

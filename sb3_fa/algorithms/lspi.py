@@ -1,7 +1,7 @@
 """Least-squares policy iteration (Lagoudakis and Parr, 2003)."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -55,7 +55,7 @@ class LSPI(ActionLeastSquares):
     def _solve(self, is_strict: bool) -> None:
         policy, pending = self.policy, self._run.pending()
         blocks = [*self._experience, *([Steps.joined(pending)] if any(steps.size for steps in pending) else [])]
-        probabilities: Any = self._fixed_policy("target_policy").probabilities
+        probabilities: Callable[[np.ndarray], np.ndarray] = self._fixed_policy("target_policy").probabilities
         seen = set()
         for _ in range(self.n_iterations if blocks else 0):
             recipe, sums = Recipe(policy, self.gamma, probabilities=probabilities), Equations.zeros(policy)

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse, special
+from scipy import special
 
 from sb3_fa.algorithms import LSTDQ
 from sb3_fa.data import Transitions
@@ -52,7 +52,9 @@ def td_stability(model: Evaluator, learning_rate: float | None = None) -> Stabil
         raise ValueError(f"The data must excite 1 to {_MOST_EIGENVALUES:,} features, but excite {len(unknowns):,}.")
     a = restricted(a, unknowns)
     scales = policy.step_scales[0 if policy.is_sparse else unknowns % policy.n_features]
-    eigenvalues = np.linalg.eigvals(np.reshape(scales, (-1, 1)) * (a.toarray() if sparse.issparse(a) else a) / n_steps)
+    eigenvalues = np.linalg.eigvals(
+        np.reshape(scales, (-1, 1)) * (a if isinstance(a, np.ndarray) else a.toarray()) / n_steps
+    )
     eigenvalues = np.sort_complex(eigenvalues[np.abs(eigenvalues) > 1e-9 * np.abs(eigenvalues).max()])
     # |1 − αe| < 1 just where α < 2 Re(e) / |e|².
     largest_rate = max(float((2 * eigenvalues.real / np.abs(eigenvalues) ** 2).min(initial=np.inf)), 0.0)

@@ -26,7 +26,7 @@ from sb3_fa.policies.linear import FeaturePolicy
 from sb3_fa.policies.masking import Scores, by_scores, drawn, redrawn, restricted
 from sb3_fa.policies.network import ROWS_PER_PASS
 from sb3_fa.policies.normalizing import Ages, converted, observation_normalizer, picklable, seems_normalized
-from sb3_fa.rules.actors import LinearOdds, TableOdds
+from sb3_fa.rules.actors import LinearOdds, Odds, TableOdds
 
 #: In place of a `VecNormalize` whose statistics were not saved.
 UNKNOWN = object()
@@ -97,7 +97,7 @@ class FixedPolicy(ABC):
         """Text that changes with the policy, and survives a checkpoint."""
         return hashlib.sha256(repr(self.portable()).encode()).hexdigest()
 
-    def compiled_odds(self) -> Any:
+    def compiled_odds(self) -> Odds | None:
         """Its probabilities for compiled code, if that is possible."""
         return None
 

@@ -141,6 +141,8 @@ class FixedActor(NamedTuple):
         return picked, 1.0
 
     def expect(self, situation: Situation) -> float:
+        if len(situation.q) == 1:  # a state value
+            return situation.q[0]
         self.weigh(situation)
         total = 0.0
         for action in range(len(situation.q)):

@@ -65,7 +65,7 @@ class Correction(NamedTuple):
 
     def step_batch(self, values: Values, batch: Batch, draw: Draw) -> bool:
         """A sample at a time, from the errors before any of them. It is for state values."""
-        expected = batch.online_q[:, 0]
+        expected = batch.q[:, 0]  # which the errors no longer need
         for row in range(draw.size if self.kind >= TDC else 0):
             expected[row] = self.expected_error(batch.codes[batch.recall(values, batch.codes, draw.inputs, row)], 0)
             if not expected[row] ** 2 <= batch.largest_loss:

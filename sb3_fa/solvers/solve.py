@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from scipy import linalg, sparse
@@ -25,7 +24,7 @@ def excited(a: Matrix) -> np.ndarray:
     return np.flatnonzero(a.any(axis=1) if isinstance(a, np.ndarray) else np.diff(a.indptr))
 
 
-def restricted(a: Matrix, unknowns: np.ndarray) -> Any:
+def restricted(a: Matrix, unknowns: np.ndarray) -> Matrix:
     return a if len(unknowns) == a.shape[0] else a[unknowns][:, unknowns]
 
 

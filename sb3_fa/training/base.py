@@ -33,7 +33,7 @@ from sb3_fa.training.schedules import constant_of
 from sb3_fa.training.unused import RefusesUnused
 from sb3_fa.training.wrapping import normalized_keys, vec_env_for
 
-_ANY_ACTIONS = (spaces.Discrete, spaces.Box, spaces.MultiDiscrete, spaces.MultiBinary)
+ANY_ACTIONS = (spaces.Discrete, spaces.Box, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
 class ValueAlgorithm(BaseAlgorithm, RefusesUnused):
@@ -101,7 +101,7 @@ class ValueAlgorithm(BaseAlgorithm, RefusesUnused):
             device=device,
             support_multi_env=True,
             seed=seed,
-            supported_action_spaces=_ANY_ACTIONS if self.state_values else (spaces.Discrete,),
+            supported_action_spaces=ANY_ACTIONS if self.state_values else (spaces.Discrete,),
         )
         self.gamma, self._chooses_device = gamma, is_auto(device)
         self.target_policy = target_policy

@@ -14,8 +14,8 @@ from sb3_fa.captures import is_users
 from sb3_fa.errors import check_count
 from sb3_fa.policies.base import count_weights
 from sb3_fa.policies.linear import FeaturePolicy
-from sb3_fa.rules.actors import Actor
-from sb3_fa.rules.targets import NextValue, Target, WholeTarget, checked_target
+from sb3_fa.rules.actors import Actor, OffPolicyActor
+from sb3_fa.rules.targets import NextValue, Target, WholeTarget, checked_target, has_own
 from sb3_fa.rules.updates import Rule
 from sb3_fa.rules.values import Optimizer
 from sb3_fa.training.base import ValueAlgorithm
@@ -72,8 +72,8 @@ class OnlineAlgorithm(ValueAlgorithm):
     def _new_setup(self, actor: Actor) -> tuple[Setup, WholeTarget]:
         setup = Setup(self._run.store, self.n_envs, self.policy.n_outputs, count_weights(self.policy), actor)
         target = checked_target(self.new_target(setup))
-        if getattr(self, "correction", None) and is_users(type(target)):
-            raise ValueError(f"The target {type(target).__name__} does not combine with `correction`.")
+        if getattr(self, "correction", None) and is_users(type(self).new_target):
+            raise ValueError(f"The target {type(target).__name__} of `new_target` does not combine with `correction`.")
         return setup, target
 
     def _exploration_at(self, timestep: int, share_done: float) -> tuple[float, bool]:
@@ -129,6 +129,9 @@ class OnlineAlgorithm(ValueAlgorithm):
         assert self.env is not None
         roles = Roles(self.env, self._rng, isinstance(self.policy, FeaturePolicy))
         setup, target = self._new_setup(self._new_actor(roles))
+        is_cut = has_own(target, "carry") or isinstance(setup.actor, OffPolicyActor)
+        if getattr(self, "trace_decay", 0) and not target.acts_first and is_cut:
+            raise ValueError(f"{type(target).__name__} needs acts_first=True, for its trace's `carry` or its ratios.")
         fading = self._fading() if self.learning_rate == self._default_rate else Fading()
         rules = Rules(self.policy, setup, self._run.store, self.new_optimizer(setup), fading)
         parts = Parts(self.policy, roles, setup, target, rules, self._new_rule)

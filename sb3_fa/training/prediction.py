@@ -137,7 +137,8 @@ class GradientPrediction(PredictionAlgorithm):
         policy, n, targets = self.policy, steps.size, make_targets()
         values, (setup, target) = values_of(policy, policy), self._new_setup(GreedyActor())
         largest_error = DIVERGENCE_RATIO * max(float(np.abs(targets.returns).max()), 1.0)
-        batch = Batch.empty(batch_size, 1, policy.code, Loss(), largest_error**2 / (2 * batch_size))
+        batch = Batch.empty(batch_size, 1, policy.code, Loss(), min(largest_error, 1e150) ** 2 / (2 * batch_size))
+        batch = batch._replace(online_q=batch.next_q)  # nothing is frozen here
         inputs, next_inputs = policy.inputs_of(steps.observations), policy.inputs_of(steps.next_observations)
         log = Log(inputs, next_inputs, np.zeros((2, batch_size, inputs.shape[1]), inputs.dtype))
         optimizer: BatchOptimizer = Sgd()
@@ -147,7 +148,7 @@ class GradientPrediction(PredictionAlgorithm):
             log = precompiled(log, "sample", targets, targets.lasts, batch)
             batch = precompiled(batch, "find_errors", target, 0, 0.0)
         parts = values, target, optimizer, batch, log
-        update = functools.partial(runnable(replay, *parts, targets, targets.lasts, 0.0), *parts)
+        update = functools.partial(runnable(values, replay, *parts, targets, targets.lasts, 0.0), *parts)
         per_call = min(n * n_epochs // _LEAST_RATE_READINGS, _MOST_SAMPLES_PER_CALL)
         per_call = batch_size * max(per_call // batch_size, 1)
         with updating(values, batch_size):

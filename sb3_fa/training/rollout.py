@@ -19,6 +19,7 @@ from sb3_fa.rng import rng_state
 from sb3_fa.rules.learner import new_controls
 from sb3_fa.rules.recording import RecordingRule
 from sb3_fa.step import Step
+from sb3_fa.training.base import ANY_ACTIONS
 from sb3_fa.training.games import game_as_before
 from sb3_fa.training.interrupts import Interrupts
 from sb3_fa.training.pacing import NEVER
@@ -41,6 +42,10 @@ def collect(
     """
     n_steps, deterministic = check_count("n_steps", n_steps), check_flag("deterministic", deterministic)
     env = vec_env_for(game_as_before(env, getattr(getattr(policy, "policy", policy), "observation_space", None)))
+    if not isinstance(env.action_space, ANY_ACTIONS):
+        raise ValueError(f"Actions must be Discrete, Box, MultiDiscrete or MultiBinary, not {env.action_space}.")
+    if isinstance(env.action_space, spaces.Box) and not env.action_space.is_bounded():
+        raise ValueError(f"Continuous actions need finite bounds, which {env.action_space} lacks.")
     layout, n_envs, normalizer = Layout(env.observation_space), env.num_envs, unwrap_vec_normalize(env)
     row_bytes = sum(part.space.dtype.itemsize * math.prod(part.space.shape) for part in layout.parts)
     check_memory(f"Collecting {n_steps:,} steps", n_steps * 2 * (2 * row_bytes + 18), "Lower `n_steps`.")

@@ -40,8 +40,8 @@ class Run:
 
     stepper: Stepper
     _policy: ValuePolicy
-    # The last trace, after the policy and the number of envs that it is for.
-    _trace: tuple[ValuePolicy | None, int, Trace | None] = None, 0, None
+    # The last trace, after what it is for: a policy, its number of weights, and the number of envs.
+    _trace: tuple[object, Trace | None] = None, None
 
     def __init__(self) -> None:
         self.store, self._controls = Store(), new_controls()
@@ -59,10 +59,11 @@ class Run:
         policy, roles, rules, n_envs = parts.policy, parts.roles, parts.rules, parts.setup.n_envs
         # A copy, since the new rule may take over the old one's trace.
         saved = self._saved = {name: array.copy() for name, array in self._episodes().items()}
-        rules.trace = self._trace[2] if self._trace[:2] == (policy, n_envs) else None
+        owner = policy, parts.setup.n_weights, n_envs
+        rules.trace = self._trace[1] if self._trace[0] == owner else None
         step = Step.zeros(n_envs, policy.layout.size)
         learner, shape = self._new_learner(parts, step), [n_envs, rules.n_steps, rules.trace_kind]
-        self._policy, self._trace = policy, (policy, n_envs, rules.trace)
+        self._policy, self._trace = policy, (owner, rules.trace)
         if resumes := observations is not None and shape == self._shape:
             learner = learner._replace(window=learner.window.restored(under("window/", saved)))
             if hasattr(rule := unfaded(learner.rule), "restore"):
@@ -127,7 +128,7 @@ class Run:
             self._shape = []
             return
         self.stepper.learner.window.lengths[:] = 0
-        if (trace := self._trace[2]) is not None:
+        if (trace := self._trace[1]) is not None:
             trace.clear()
         self.stepper.start(observations, timestep)
 

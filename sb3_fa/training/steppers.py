@@ -161,7 +161,9 @@ class VecEnvStepper(Stepper):
 
     def bind(self, learner: Learner) -> None:
         super().bind(learner)
-        self._observe = functools.partial(runnable(loop.observe, learner, self.step), learner, self.step)
+        self._observe = functools.partial(
+            runnable(learner.values, loop.observe, learner, self.step), learner, self.step
+        )
 
     def _observe_start(self, timestep: int) -> int:
         self._prepare([], timestep)

@@ -5,7 +5,7 @@ from gymnasium import spaces
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from sb3_fa import MonteCarloControl, QLearning, Sarsa, make_compiled_vec_env
+from sb3_fa import MonteCarloControl, QLearning, Sarsa, collect, make_compiled_vec_env
 from tests.helpers import EveryStep, Noise, Script, weights_of
 
 
@@ -120,3 +120,9 @@ def test_whole_numbers_may_be_floats_and_numbers_may_be_numpys():
     options = {"n_steps": 2.0, "exploration_steps": 1e2, "seed": np.int64(3), "policy_kwargs": {"hash_size": 1e3}}
     model = Sarsa("TilePolicy", make_vec_env("MountainCar-v0"), np.float32(0.5), **options).learn(1e3)
     assert (model.num_timesteps, model.policy.n_features) == (1000, 1000)
+
+
+@pytest.mark.parametrize("actions", [spaces.Dict(a=spaces.Discrete(2)), spaces.Box(-np.inf, np.inf, (1,))], ids=str)
+def test_collect_names_actions_that_it_cannot_take(actions):
+    with pytest.raises(ValueError, match=r"ctions (must be|need finite)"):
+        collect(None, Noise(action_space=actions), 5)

@@ -103,3 +103,12 @@ def test_a_shared_layer_and_an_optimiser_of_the_head_alone_learn():
         model.policy.optimizer, before = th.optim.SGD(parameters, lr=1), weights_of(model)
         assert not np.array_equal(weights_of(model.learn(250)), before)
         assert all(np.abs(trace).max() < 1e3 for trace in model._run.stepper.learner.rule.trace.snapshot().values())
+
+
+def test_a_network_with_a_trace_may_change_its_size_between_runs():
+    model = Sarsa("MlpPolicy", CAR, trace_decay=0.9, policy_kwargs={"net_arch": [4]}).learn(20)
+    layers = model.policy.q_net.q_net
+    layers[0], layers[2] = th.nn.Linear(2, 9), th.nn.Linear(9, 3)
+    model.policy.optimizer, before = th.optim.SGD(layers.parameters()), layers[2].bias.clone()
+    model.learn(20)
+    assert not th.equal(layers[2].bias, before)

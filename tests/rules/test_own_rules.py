@@ -186,6 +186,13 @@ def test_a_target_sets_the_fixed_point_on_line_and_in_replay_and_keeps_its_state
         (IdbdTD, {}, "MlpPolicy", {"policy_kwargs": {"optimizer_class": th.optim.Adam}}, "Idbd.*`optimizer_class`"),
         (DQN, {"optimizer": lambda _: Plain()}, "TilePolicy", {}, "`new_optimizer`.*replay"),
         (DQN, {"target": lambda _: emphatic_td.Emphatic(np.ones(1), 1.0, 0.0)}, "MlpPolicy", {}, "`emphasis`.*replay"),
+        (
+            TDPrediction,
+            {"target": least},
+            "TilePolicy",
+            {"trace_decay": 0.5, "behavior_policy": [0.2, 0.3, 0.5]},
+            "acts_first",
+        ),
         (LSTD, {"target": least}, "TilePolicy", {}, "`new_target`.*least squares"),
         (Sarsa, {"target": lambda _: Plain()}, "TilePolicy", {}, "Plain.*`jit_target`"),
         (Sarsa, {"optimizer": least}, "TilePolicy", {}, "Least.*`step`"),
@@ -201,3 +208,18 @@ def test_what_does_not_combine_is_named(base, parts, policy, options, message):
 def test_a_fit_refuses_what_needs_steps_in_order(algorithm, message):
     with pytest.raises(ValueError, match=f"{message} does not combine with a fit"):
         algorithm("TilePolicy").fit(collect(None, Noise(), 50))
+
+
+@jit_target
+class Roundabout(NamedTuple):
+    actor: object
+    acts_first: bool = True
+
+    def bootstrap(self, situation, action):
+        return (self.actor.expect(situation) + situation.online_q[0]) / 2
+
+
+def test_every_field_gives_the_state_value_in_prediction_and_in_a_fit():
+    own, data = with_parts(TDPrediction, lambda setup: Roundabout(setup.actor)), collect(None, Noise(), 200, seed=0)
+    models = [cls("MlpPolicy", Noise(), seed=0).fit(data, n_epochs=2).learn(100) for cls in (own, TDPrediction)]
+    assert weights_of(models[0]) == pytest.approx(weights_of(models[1]), abs=1e-6)

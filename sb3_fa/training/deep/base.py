@@ -203,6 +203,7 @@ class ReplayAlgorithm(Memory, Filling, Placement):
             total_timesteps = math.ceil(check_number("total_timesteps", total_timesteps, 0))
         started = super()._setup_learn(total_timesteps, *args, **kwargs)
         self._start_acting(self.env)
+        self._prepared_pair(self.batch_size)
         self._is_ready_to_update = False
         return started
 

@@ -49,7 +49,9 @@ class Pair:
         self.batch = Batch.empty(batch_size, self.values.n_outputs, code, loss, _LARGEST_LOSS)
         batch = precompiled(self.batch, "find_errors", target, 0, 0.0) if self._networks else self.batch
         self._parts = self.values, self._frozen, target, optimizer, batch
-        self._update = runnable(batch_update, *self._parts, Draw(np.zeros((0, 0)), np.zeros((0, 0)), 0, 0.0, 0.0))
+        self._update = runnable(
+            self.values, batch_update, *self._parts, Draw(np.zeros((0, 0)), np.zeros((0, 0)), 0, 0.0, 0.0)
+        )
 
     def update(self, samples: Samples, weights: np.ndarray | None, step_size: float, epsilon: float) -> float:
         """Returns the loss, or ∞ on divergence. The errors are then in `batch`."""
