@@ -23,6 +23,7 @@ from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, Sig
 from numba.extending import infer_getattr, is_jitted, lower_builtin, register_jitable
 
 from sb3_fa.captures import Captures, is_users
+from sb3_fa.linking import EntryPoint, LinkedOnly
 
 _PACKAGE = Path(__file__).parent
 # Kernels allocate nothing, so they can do without reference counts, which would cost more than the learning.
@@ -94,8 +95,8 @@ def _method_template(method: Callable, allocates: bool) -> type:
 
 
 def _checked(function: Callable, options: dict[str, object]) -> dict[str, object]:
-    """A user's code has each index checked, as in Python."""
-    return {**options, "boundscheck": True} if is_users(function) else options
+    """A user's code has each index checked, as in Python. Ours is compiled only as a part of its callers."""
+    return options | ({"boundscheck": True} if is_users(function) else {"pipeline_class": LinkedOnly})
 
 
 @infer_getattr
@@ -116,7 +117,7 @@ def jit_helper[Function: Callable[..., object]](function: Function) -> Function:
 
 def jit_routine[Function: Callable[..., object]](function: Function) -> Function:
     """Like `jit_helper`, for a function that is too long to be copied into each of its callers."""
-    return _registered(function, _add_function, _KERNEL)
+    return _registered(function, _add_function, _checked(function, _KERNEL))
 
 
 def jit_leaf[Function: Callable[..., object]](function: Function) -> Function:
@@ -261,7 +262,7 @@ def _compile(function: Any, signature: tuple[Any, ...], allocates: bool, is_long
     key = hashlib.sha256(f"{source_hash()}{signature}".encode()).hexdigest()[:16]
     renamed = FunctionType(function.__code__, function.__globals__, function.__name__)
     renamed.__qualname__ = f"{function.__name__}_{key}"
-    dispatcher = numba.njit(nogil=is_long, **{**_KERNEL, "_nrt": allocates})(renamed)
+    dispatcher = numba.njit(nogil=is_long, pipeline_class=EntryPoint, **{**_KERNEL, "_nrt": allocates})(renamed)
     _dispatchers.append(_with_cache(dispatcher) if is_ours else dispatcher)
     # The entry point skips Numba's dispatch on types, which takes longer than a learning step.
     return dispatcher.compile(signature)
