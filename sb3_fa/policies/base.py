@@ -15,6 +15,7 @@ from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from stable_baselines3.common.utils import get_device
 
 from sb3_fa.data.transitions import Field, map_parts
+from sb3_fa.features.actions import Actions
 from sb3_fa.features.layout import Layout
 from sb3_fa.features.ranges import Ranges
 from sb3_fa.files import Destination, atomic_write, check_format
@@ -70,10 +71,8 @@ class ValuePolicy(BasePolicy):
         super().__init__(observation_space, action_space)
         self.layout = Layout(observation_space)
         self.state_values = state_values
-        is_discrete = isinstance(action_space, spaces.Discrete)
-        self.first_action = int(action_space.start) if is_discrete else 0
-        #: Actions that are not `Discrete` are chosen in Python, and count as one.
-        self.n_actions = int(action_space.n) if is_discrete else 1
+        self.actions = Actions(action_space)
+        self.n_actions = self.actions.n
         if self.n_actions > _MOST_ACTIONS:
             raise ValueError(f"{action_space} has too many actions; the limit is {_MOST_ACTIONS:,}.")
         self.n_outputs = 1 if state_values else self.n_actions
@@ -134,12 +133,8 @@ class ValuePolicy(BasePolicy):
         rows, is_batch = self.layout.flatten(observation)
         q = self.evaluate(rows)
         draws = None if deterministic else self.rng.random(len(q))
-        actions = self.env_actions(choose_actions(q, action_masks, self.exploration_rate, draws))
+        actions = self.actions.at(choose_actions(q, action_masks, self.exploration_rate, draws))
         return (actions if is_batch else actions[0]), state
-
-    def env_actions(self, indices: np.ndarray) -> np.ndarray:
-        """A new array of the actions with these places in the action space."""
-        return (indices + self.first_action if self.first_action else indices).astype(self.action_space.dtype)
 
     def _check_acts(self) -> None:
         if self.state_values:
@@ -171,7 +166,7 @@ class ValuePolicy(BasePolicy):
         self._check_acts()
         if not deterministic:
             raise ValueError("A graph cannot hold the policy's random numbers. Export it with `deterministic=True`.")
-        return self.tensor_values(observation).argmax(dim=1) + self.first_action
+        return self.tensor_values(observation).argmax(dim=1) + self.actions.first
 
     def forward(self, observation: PyTorchObs, deterministic: bool = True) -> th.Tensor:
         return self._predict(observation, deterministic)

@@ -109,7 +109,7 @@ class FeaturePolicy(ValuePolicy):
         if ranges.is_warm and not ranges.follows_data:
             return None
         due = self.warmup_length(n_envs)
-        return int(max(due, ranges.next_review[0] if ranges.is_warm else 0) - ranges.n_seen[0])
+        return max(due, ranges.next_review.item() if ranges.is_warm else 0) - ranges.n_seen.item()
 
     def review_ranges(self, is_of_a_log: bool = False) -> bool:
         ranges, was_warm = self.ranges, self.ranges.is_warm

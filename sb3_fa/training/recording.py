@@ -16,9 +16,14 @@ from sb3_fa.rules.window import Window
 from sb3_fa.step import RUNNING, TERMINATED, Step
 from sb3_fa.training.checkpoint import prefixed, under
 from sb3_fa.training.interrupts import Interrupts
+from sb3_fa.training.pacing import NEVER
 from sb3_fa.training.roles import Roles
 from sb3_fa.training.run import Parts, Run
 from sb3_fa.training.steppers import LastStep, Progress
+
+
+def new_tapes(layout: Layout, n_envs: int, most_steps: int = NEVER) -> RecordingRule:
+    return RecordingRule.empty(n_envs, min(max(rows_per_block(layout) // n_envs, 1), most_steps), layout.size)
 
 
 def recording_learner(
@@ -26,8 +31,8 @@ def recording_learner(
 ) -> Learner:
     window = Window.empty(roles.env.num_envs, 1, np.zeros(layout.size))
     shared = controls, roles.rng, step.observations, roles.allowed, layout.limits, ranges.recorder
-    target, q = checked_target(NextValue()), np.zeros(roles.n_actions)
-    return Learner(NoValues(roles.n_actions), actor, target, tapes, window, *shared, q)  # type: ignore[arg-type]
+    target, q = checked_target(NextValue()), np.zeros(roles.actions.n)
+    return Learner(NoValues(roles.actions.n), actor, target, tapes, window, *shared, q)  # type: ignore[arg-type]
 
 
 def taped_steps(tapes: RecordingRule) -> list[Steps]:
@@ -57,7 +62,7 @@ class RecordingRun(Run):
         n_envs = parts.setup.n_envs
         if observations is None or self._shape[:1] != [n_envs]:
             self.hand_over(is_last=True)
-            self._tapes = RecordingRule.empty(n_envs, max(rows_per_block(self._layout) // n_envs, 1), self._layout.size)
+            self._tapes = new_tapes(self._layout, n_envs)
         elif self._room == 0:  # the last hand-over failed
             self.hand_over(is_last=False)
         return super().prepare(parts, observations)

@@ -1,9 +1,9 @@
 """Turning fixed policies into a learner's actors, and noting what they still need from Python."""
 
 import numpy as np
-from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_fa.features.actions import Actions
 from sb3_fa.policies.target import FixedPolicy
 from sb3_fa.rng import derived_generator
 from sb3_fa.rules.actors import FixedActor, GreedyActor, LinearOdds, SuppliedOdds, TableOdds
@@ -15,9 +15,8 @@ class Roles:
 
     def __init__(self, env: VecEnv, rng: np.ndarray, is_compiled: bool = True) -> None:
         self.env, self.rng, self._is_compiled = env, rng, is_compiled
-        #: Actions that are not `Discrete` count as one.
-        self.n_actions = int(env.action_space.n) if isinstance(env.action_space, spaces.Discrete) else 1
-        self.allowed = np.ones((2, env.num_envs, self.n_actions), dtype=bool)
+        self.actions = Actions(env.action_space)
+        self.allowed = np.ones((2, env.num_envs, self.actions.n), dtype=bool)
         self.is_masked = env.has_attr("action_masks")
         #: The policies that cannot be compiled, each with the array for its probabilities.
         self.supplied: list[tuple[FixedPolicy, np.ndarray]] = []
@@ -56,4 +55,4 @@ class Roles:
         if odds is None or (isinstance(odds, LinearOdds) and not self._is_compiled):
             odds = SuppliedOdds(np.zeros(self.allowed.shape))
             self.supplied.append((policy, odds.supplied))
-        return FixedActor(odds, max(policy.exploration, exploration), np.zeros(self.n_actions))
+        return FixedActor(odds, max(policy.exploration, exploration), np.zeros(self.actions.n))

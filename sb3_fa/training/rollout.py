@@ -9,7 +9,7 @@ from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.vec_env import unwrap_vec_normalize
 
 from sb3_fa.data import Transitions
-from sb3_fa.data.steps import Steps, rows_per_block
+from sb3_fa.data.steps import Steps
 from sb3_fa.data.transitions import map_parts
 from sb3_fa.errors import check_count, check_flag, check_memory
 from sb3_fa.features.layout import Layout
@@ -17,13 +17,12 @@ from sb3_fa.policies.base import NO_RANGES
 from sb3_fa.policies.target import FixedPolicy, fixed_policy
 from sb3_fa.rng import rng_state
 from sb3_fa.rules.learner import new_controls
-from sb3_fa.rules.recording import RecordingRule
 from sb3_fa.step import Step
 from sb3_fa.training.base import ANY_ACTIONS
 from sb3_fa.training.games import game_as_before
 from sb3_fa.training.interrupts import Interrupts
 from sb3_fa.training.pacing import NEVER
-from sb3_fa.training.recording import recording_learner, taped_steps
+from sb3_fa.training.recording import new_tapes, recording_learner, taped_steps
 from sb3_fa.training.roles import Roles
 from sb3_fa.training.steppers import Progress, make_stepper
 from sb3_fa.training.wrapping import normalized_keys, vec_env_for
@@ -62,8 +61,8 @@ def collect(
         for tape, steps, length in zip(blocks, streams, lengths, strict=True):
             before, after, actions, rewards, terminated, ends, _ = steps.rows(0, length - first)
             if isinstance(env.action_space, spaces.Discrete):
-                actions = (actions[:, 0] + env.action_space.start).astype(env.action_space.dtype)
-            seen = layout.unflatten(before), actions, rewards, layout.unflatten(after)
+                actions = roles.actions.at(actions[:, 0])
+            seen = layout.unflatten(before), actions, rewards.copy(), layout.unflatten(after)
             tape.append((*seen, terminated, ends & ~terminated))
     columns = zip(*(block for tape in blocks for block in tape), strict=True)
     fields = [map_parts(lambda *arrays: np.concatenate(arrays), *column) for column in columns]
@@ -74,10 +73,10 @@ def collect(
 
 
 def rollout(policy: FixedPolicy, roles: Roles, n_steps: int) -> Iterator[tuple[int, list[Steps]]]:
-    """Reset the env, and take `n_steps` vector steps. Yields where each block starts, and each env's steps in it."""
+    """Reset the env, and take `n_steps` vector steps. Yields each block's start, and a view of each env's steps."""
     env, layout, progress = roles.env, policy.layout, Progress()
-    capacity = min(max(rows_per_block(layout) // env.num_envs, 1), n_steps)
-    tapes, step = RecordingRule.empty(env.num_envs, capacity, layout.size), Step.zeros(env.num_envs, layout.size)
+    tapes, step = new_tapes(layout, env.num_envs, n_steps), Step.zeros(env.num_envs, layout.size)
+    capacity = tapes.rewards.shape[1]
     learner = recording_learner(tapes, roles, roles.follow(policy), step, layout, new_controls(), NO_RANGES)
     observations, roles.chosen = env.reset(), []
     stepper = make_stepper(roles, layout, learner, step)
@@ -90,5 +89,5 @@ def rollout(policy: FixedPolicy, roles: Roles, n_steps: int) -> Iterator[tuple[i
         if roles.chosen:
             chosen = np.stack(roles.chosen, axis=1)
             streams = [steps._replace(actions=actions) for steps, actions in zip(streams, chosen, strict=True)]
-        yield first, [Steps(*map(np.array, steps)) for steps in streams]
+        yield first, streams
         tapes.lengths[:], roles.chosen = 0, []

@@ -58,13 +58,14 @@ class Run:
         """Build the learner and its stepper. Returns whether the episodes go on, from the env's `observations`."""
         policy, roles, rules, n_envs = parts.policy, parts.roles, parts.rules, parts.setup.n_envs
         # A copy, since the new rule may take over the old one's trace.
-        saved = self._saved = {name: array.copy() for name, array in self._episodes().items()}
+        saved = self._saved = {} if observations is None else {n: a.copy() for n, a in self._episodes().items()}
+        self._shape = self._shape if saved else []
         owner = policy, parts.setup.n_weights, n_envs
         rules.trace = self._trace[1] if self._trace[0] == owner else None
         step = Step.zeros(n_envs, policy.layout.size)
         learner, shape = self._new_learner(parts, step), [n_envs, rules.n_steps, rules.trace_kind]
         self._policy, self._trace = policy, (owner, rules.trace)
-        if resumes := observations is not None and shape == self._shape:
+        if resumes := shape == self._shape:
             learner = learner._replace(window=learner.window.restored(under("window/", saved)))
             if hasattr(rule := unfaded(learner.rule), "restore"):
                 rule.restore(under("rule/", saved))
@@ -112,7 +113,7 @@ class Run:
         n_left, timesteps = self._steps_until_review(), progress.timesteps
         last_step = stepper.run(progress, n_steps, n_episodes, interrupts)
         if n_left < NEVER:
-            policy.ranges.n_seen += progress.timesteps - timesteps
+            policy.ranges.n_seen[0] += progress.timesteps - timesteps
             if progress.timesteps - timesteps >= n_left * stepper.env.num_envs and policy.review_ranges():
                 self.set_rates(self.step_size, policy.exploration_rate)
                 self.follow_ranges(last_step["new_obs"], progress.timesteps)

@@ -172,13 +172,9 @@ class VecEnvStepper(Stepper):
     def run(self, progress: Progress, n_steps: int, n_episodes: int, interrupts: Interrupts) -> LastStep:
         env, step, roles, write = self.env, self.step, self._roles, self.layout.write
         now, n_envs, last_episode = step.observations[NOW], env.num_envs, progress.episodes + n_episodes
-        chooser, dtype = roles.chooser, env.action_space.dtype
-        first_action = int(getattr(env.action_space, "start", 0)) if chooser is None else 0
+        chooser, actions_at = roles.chooser, roles.actions.at
         for _ in range(n_steps):
-            if chooser is None:
-                actions = (step.actions + first_action if first_action else step.actions).astype(dtype)
-            else:
-                actions = roles.choose(chooser, now)
+            actions = actions_at(step.actions) if chooser is None else roles.choose(chooser, now)
             new_obs, rewards, dones, infos = env.step(actions)
             progress.timesteps += n_envs
             write(now, new_obs)
