@@ -1,7 +1,7 @@
 BIN := .venv/bin
 # uv finds or fetches the Python of .python-version. If it is missing, any python3 installs it.
 UV := $(or $(shell command -v uv),.uv/bin/uv)
-INSTALL := $(UV) pip install --quiet --python .venv --constraints constraints.txt
+INSTALL := $(UV) pip install --quiet --python .venv --compile-bytecode --constraints constraints.txt
 export UV_SYSTEM_CERTS ?= 1
 
 .PHONY: demo test lint installs docs benchmark scores

@@ -127,5 +127,13 @@ class ValueSurfaceCallback(BaseCallback):
         return True
 
 
-for _periodic in (MeanMaxQCallback, ValueErrorCallback, ValueSurfaceCallback):
+def _until_states_or_measurement(callback: Any) -> int:
+    model, n_steps = callback.model, every(callback.eval_freq, callback)
+    if callback.observations is not None:
+        return n_steps
+    return min(n_steps, int(model.learning_starts - model.num_timesteps) // model.n_envs + 1)
+
+
+STEPS_UNTIL_DUE[MeanMaxQCallback] = _until_states_or_measurement
+for _periodic in (ValueErrorCallback, ValueSurfaceCallback):
     STEPS_UNTIL_DUE[_periodic] = lambda callback: every(callback.eval_freq, callback)

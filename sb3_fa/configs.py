@@ -11,6 +11,8 @@ import yaml
 from sb3_fa.errors import check_names
 
 CONFIG_FOLDER = Path(__file__).parent / "zoo_configs"
+#: The preset that is the `default` entry of DQN's and DeepSarsa's own config.
+AUTO = "auto"
 NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
 #: Arguments whose value is a name or a path, even if it is all digits.
 _TEXT_KEYS = {"behavior_policy", "env", "out", "target_policy", "tensorboard_log"}
@@ -24,7 +26,7 @@ _ATARI_WRAPPERS = {
 def preset_file(name: str, family: str = "*") -> Path:
     """`family` is "dqn" or "linear"."""
     presets = {path.stem: path for path in (CONFIG_FOLDER / "presets").glob(f"{family}/*.yml")}
-    check_names("preset", [name], presets)
+    check_names("preset", [name], [*presets, AUTO])
     return presets[name]
 
 

@@ -120,6 +120,11 @@ def jit_routine[Function: Callable[..., object]](function: Function) -> Function
     return _registered(function, _add_function, _checked(function, _KERNEL))
 
 
+def jit_allocating[Function: Callable[..., object]](function: Function) -> Function:
+    """Like `jit_routine`, for a function that makes arrays. It may hand them only to others of its kind."""
+    return _registered(function, _add_function, {**_KERNEL, "_nrt": True})
+
+
 def jit_leaf[Function: Callable[..., object]](function: Function) -> Function:
     """Compile a function for both kinds of caller. It must have one signature, and no callee in another file."""
     return _with_cache(numba.njit(**_INLINED)(function))
@@ -173,6 +178,12 @@ def specialise[Function: Callable[..., object]](
             build = functools.partial(_compile, function, tuple(signature), allocates, is_long, is_ours=not users)
             _compiled[key] = _kept_current(build, users) if users else build()
         return _compiled[key]
+
+
+def address_of(function: Callable[..., None], *example_args: object) -> int:
+    """For `linking.call_at`. A long function is so compiled once, and not into each loop that uses it."""
+    (result,) = _dispatchers[specialise(function, *example_args)].overloads.values()
+    return result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
 
 
 def _is_compilable(*parts: object) -> bool:
@@ -263,12 +274,13 @@ def _compile(function: Any, signature: tuple[Any, ...], allocates: bool, is_long
     renamed = FunctionType(function.__code__, function.__globals__, function.__name__)
     renamed.__qualname__ = f"{function.__name__}_{key}"
     dispatcher = numba.njit(nogil=is_long, pipeline_class=EntryPoint, **{**_KERNEL, "_nrt": allocates})(renamed)
-    _dispatchers.append(_with_cache(dispatcher) if is_ours else dispatcher)
     # The entry point skips Numba's dispatch on types, which takes longer than a learning step.
-    return dispatcher.compile(signature)
+    entry_point = (_with_cache(dispatcher) if is_ours else dispatcher).compile(signature)
+    _dispatchers[entry_point] = dispatcher
+    return entry_point
 
 
-_dispatchers: list[Dispatcher] = []  # they own the machine code
+_dispatchers: dict[Callable, Dispatcher] = {}  # they own the machine code
 
 
 def _classes_in(argument: types.Type) -> list[type]:

@@ -1,4 +1,4 @@
-"""Numba pipelines that optimise a compiled loop as a whole.
+"""Numba pipelines that optimise a compiled loop as a whole, and calls to code that is not made a part of it.
 
 Numba optimises each function and makes machine code of it, and does both again in every caller that takes it in.
 Leaving all that to the outermost caller saves a third of the time of a first run.
@@ -7,8 +7,11 @@ Leaving all that to the outermost caller saves a third of the time of a first ru
 from typing import Any
 
 from llvmlite import binding
+from numba import types
+from numba.core import cgutils
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
+from numba.extending import intrinsic
 
 
 class _LinkedLibrary(JITCodeLibrary):
@@ -45,3 +48,19 @@ class LinkedOnly(EntryPoint):
     """The `pipeline_class` of a function that only compiled code calls. It gets no machine code of its own."""
 
     library_class = _LinkedLibrary
+
+
+@intrinsic
+def call_at(_context: object, address: types.Integer, arguments: types.BaseTuple) -> Any:
+    """Call what `jit.address_of` has compiled for arguments of just these types, and which returns nothing."""
+    kinds = [types.unliteral(kind) for kind in arguments]
+
+    def generate(context: Any, builder: Any, _signature: object, args: list[Any]) -> Any:
+        convention, values = context.call_conv, cgutils.unpack_tuple(builder, args[1])
+        callee = builder.inttoptr(args[0], convention.get_function_type(types.none, kinds).as_pointer())
+        status, _ = convention.call_function(builder, callee, types.none, kinds, values)
+        with cgutils.if_unlikely(builder, status.is_error):
+            convention.return_status_propagate(builder, status)
+        return context.get_dummy_value()
+
+    return types.void(address, arguments), generate

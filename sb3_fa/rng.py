@@ -1,6 +1,7 @@
 """NumPy's PCG64 stream with its state in an integer array, which compiled code can use and a checkpoint can hold."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from llvmlite import ir
@@ -15,7 +16,12 @@ _MULTIPLIER_LOW = np.uint64(0x4385DF649FCCF645)
 
 def rng_state(seed: int | np.random.SeedSequence | None) -> np.ndarray:
     """The state from which `uniform` gives the numbers of `np.random.default_rng(seed).random()`."""
-    numbers = np.random.PCG64(seed).state["state"]
+    return state_of(np.random.PCG64(seed).state)
+
+
+def state_of(saved: Mapping[str, Any]) -> np.ndarray:
+    """From the `state` of NumPy's generator."""
+    numbers = saved["state"]
     return np.array([*divmod(numbers["state"], 2**64), *divmod(numbers["inc"], 2**64)], dtype=np.uint64)
 
 
@@ -39,6 +45,17 @@ def uniform(rng: np.ndarray) -> float:
     folded, rotation = high ^ low, high >> np.uint64(58)
     bits = (folded >> rotation) | (folded << ((np.uint64(64) - rotation) & np.uint64(63)))
     return np.int64(bits >> np.uint64(11)) * 2.0**-53
+
+
+@jit_leaf
+def fill_uniform(rng: np.ndarray, draws: np.ndarray) -> None:
+    for i in range(len(draws)):
+        draws[i] = uniform(rng)
+
+
+def uniforms(rng: np.ndarray, n: int) -> np.ndarray:
+    fill_uniform(rng, draws := np.empty(n))
+    return draws
 
 
 def derived_generator(rng: np.ndarray) -> np.random.Generator:

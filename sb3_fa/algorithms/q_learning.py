@@ -33,6 +33,8 @@ class QLearning(ControlAlgorithm):
     :param correction_learning_rate: α_h, the step size of the correction's own weights. By default, `learning_rate`.
     """
 
+    _streams = True
+
     def __init__(
         self,
         *args: Any,

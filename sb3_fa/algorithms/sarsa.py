@@ -44,6 +44,8 @@ class Sarsa(ControlAlgorithm):
         no discount, and so takes no `gamma` but 1.
     """
 
+    _streams = True
+
     def __init__(
         self,
         *args: Any,

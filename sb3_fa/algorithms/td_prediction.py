@@ -19,6 +19,8 @@ class TDPrediction(GradientPrediction):
     :param correction_learning_rate: α_h, the step size of TDC's and TDRC's own weights. By default, `learning_rate`.
     """
 
+    _streams = True
+
     def __init__(
         self,
         *args: Any,

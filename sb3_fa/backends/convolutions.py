@@ -17,9 +17,9 @@ from stable_baselines3.dqn.policies import QNetwork
 from torch import nn
 from torch.nn import functional
 
-from sb3_fa.backends.base import has_hooks
 from sb3_fa.jit import jit_standalone
 from sb3_fa.policies.deep import CentredCnn, Cnn2013, Dueling
+from sb3_fa.policies.watch import has_hooks
 
 # With fewer images, or with a greater share of distinct patches, a plain convolution is faster.
 _LEAST_IMAGES, _MOST_DISTINCT = 8, 0.5

@@ -71,9 +71,12 @@ class Sampler(NamedTuple):
     seen: np.ndarray  # rows least and greatest
     is_needed: np.ndarray  # (1,)
 
-    def note(self, observation: np.ndarray, is_warming_up: bool) -> None:
+    def note(self, observation: np.ndarray) -> None:
         if self.is_needed[0]:
             _note(self.rows, self.counts, self.seen, observation)
+
+    def note_reward(self, reward: float) -> None:
+        pass
 
 
 class Ranges:

@@ -23,6 +23,7 @@ from sb3_fa.pickles import BYTECODE, Unpickler, require, with_missing
 from sb3_fa.policies.devices import best_device, is_auto
 from sb3_fa.policies.tensors import QNet, is_recording, recorded_values
 from sb3_fa.rules.actors import act_on_rows, weigh_rows
+from sb3_fa.rules.learner import Recorder
 from sb3_fa.rules.traces import Trace
 
 #: True for each action that may be chosen. None allows all.
@@ -43,6 +44,8 @@ class ValuePolicy(BasePolicy):
 
     #: Whether it lacks the constant step scales that batches, corrections and least squares need.
     is_online_only: ClassVar[bool] = False
+    #: Whether its steps are bounded.
+    is_streaming = False
     #: The kinds of trace that make sense for this policy. The first is its default.
     trace_kinds: ClassVar[tuple[str, ...]]
     #: The `learning_rate` used when none is given.
@@ -92,6 +95,11 @@ class ValuePolicy(BasePolicy):
     @abstractmethod
     def new_trace(self, n_envs: int) -> Trace:
         """Empty eligibility traces for its `Values`."""
+
+    @property
+    def recorder(self) -> Recorder:
+        """Notes the steps that it learns from."""
+        return self.ranges.recorder
 
     @property
     def is_sparse(self) -> bool:

@@ -1,6 +1,7 @@
 """Policies over SB3's torch networks."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Collection
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,12 +17,22 @@ from stable_baselines3.common.torch_layers import (
 from stable_baselines3.common.type_aliases import PyTorchObs
 from stable_baselines3.dqn.policies import QNetwork
 
+from sb3_fa.data.transitions import parts_of, space_parts
+from sb3_fa.errors import check_flag
 from sb3_fa.policies.base import ValuePolicy, count_weights
+from sb3_fa.policies.compiled import ROWS_PER_PASS, Evaluator, flattens, input_plan, is_plain
 from sb3_fa.policies.deep import with_dueling_head
+from sb3_fa.policies.scaling import add_scaling, units_of
+from sb3_fa.policies.watch import Watch
+from sb3_fa.rules.networks.mlp import COLUMN, FACTOR
+from sb3_fa.rules.networks.units import Units
 from sb3_fa.rules.traces import DenseTrace, Trace
 
-#: Bounds the memory of a network's activations.
-ROWS_PER_PASS = 4096
+#: The share of each unit's first weights that is 0 in a streaming network.
+_SPARSITY = 0.9
+_STREAMING_RATE = 1e-2
+#: With any of these a network is not a streaming one, unless that is asked for.
+_OWN_DESIGN = {"optimizer_class", "optimizer_kwargs", "features_extractor_class"}
 
 
 class MlpPolicy(ValuePolicy):
@@ -30,26 +41,38 @@ class MlpPolicy(ValuePolicy):
     The default optimiser is plain SGD, so that a step is the rule's own.
 
     :param dueling: the last layer gives a state value and advantages.
+    :param layer_norm: normalise each hidden layer before its activation, with no gain or bias.
+    :param scaled: standardise the inputs and scale the values by running statistics, which are part of the network.
+    :param streaming: the default for those two, and also leaky ReLUs, sparse first weights and a bounded step.
+        It is on by default in `Sarsa`, `QLearning` and `TDPrediction`, unless an optimiser or an extractor is given.
     """
 
     trace_kinds = ("accumulating",)
     default_learning_rate = 2e-4
     default_extractor: ClassVar[type[BaseFeaturesExtractor]] = FlattenExtractor
+    _evaluator: tuple[Watch, Evaluator | None] | None = None
 
     def __init__(
         self,
         *args: Any,
         net_arch: list[int] | None = None,
-        activation_fn: type[th.nn.Module] = th.nn.ReLU,
+        activation_fn: type[th.nn.Module] | None = None,
         features_extractor_class: type[BaseFeaturesExtractor] | None = None,
         features_extractor_kwargs: dict[str, Any] | None = None,
         normalize_images: bool = True,
         optimizer_class: Callable[..., th.optim.Optimizer] = th.optim.SGD,
         optimizer_kwargs: dict[str, object] | None = None,
         dueling: bool = False,
+        layer_norm: bool | None = None,
+        scaled: bool | None = None,
+        streaming: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
+        self.is_streaming = streaming = check_flag("streaming", streaming)
+        if streaming and (optimizer_class is not th.optim.SGD or optimizer_kwargs):
+            raise ValueError("`streaming` has a step of its own, and so takes no `optimizer_class` or its arguments.")
+        activation_fn = activation_fn or (th.nn.LeakyReLU if streaming else th.nn.ReLU)
         # SB3's networks know no Tuple, and count discrete values from 0.
         parts = {str(part.key): _network_space(part.space) for part in self.layout.parts}
         space = spaces.Dict(parts) if self.layout.is_composite else parts["None"]
@@ -73,9 +96,42 @@ class MlpPolicy(ValuePolicy):
         )
         if dueling:
             with_dueling_head(self.q_net)
+        if streaming:
+            self.default_learning_rate = _STREAMING_RATE
+            _start_sparse(self.q_net.q_net)
+        if streaming if layer_norm is None else check_flag("layer_norm", layer_norm):
+            self.q_net.q_net = _with_layer_norm(self.q_net.q_net)
+        if streaming if scaled is None else check_flag("scaled", scaled):
+            self._add_scaling()
         self.optimizer = optimizer_class(self.parameters(), lr=self.default_learning_rate, **(optimizer_kwargs or {}))
         # Batch statistics mean nothing when every update has one sample.
         self.set_training_mode(False)
+
+    def _add_scaling(self) -> None:
+        if not flattens(self.q_net):
+            raise ValueError(
+                "`scaled` and `streaming` need a network that takes the observation's numbers as they are."
+            )
+        plan = input_plan(self.q_net, self.layout)
+        dimensions = np.flatnonzero(~self.layout.discrete & (plan[FACTOR] == 1))
+        add_scaling(self.q_net, dimensions, plan[COLUMN, dimensions].astype(np.int64))
+
+    @classmethod
+    def migrated_arguments(cls, arguments: dict[str, Any]) -> dict[str, Any]:
+        return {"streaming": False} if cls in (MlpPolicy, MultiInputPolicy) and "streaming" not in arguments else {}
+
+    @property
+    def recorder(self) -> Units:
+        return units_of(self.q_net)
+
+    def __getstate__(self) -> dict[str, object]:
+        # Its arrays would be copied apart from the tensors that they stand for.
+        return {**super().__getstate__(), "_evaluator": None}
+
+    @property
+    def has_own_outputs(self) -> bool:
+        """Whether a subclass makes more of the network than its plain outputs."""
+        return type(self).outputs is not MlpPolicy.outputs or type(self).encode is not MlpPolicy.encode
 
     def outputs(self, codes: np.ndarray | th.Tensor) -> th.Tensor:
         """The network's outputs for a batch of codes."""
@@ -109,6 +165,12 @@ class MlpPolicy(ValuePolicy):
 
     def evaluate(self, rows: np.ndarray) -> np.ndarray:
         self.layout.check(rows)
+        if (found := self._evaluator) is None or not found[0].is_current():
+            is_compiled = not self.has_own_outputs and is_plain(self.q_net)
+            evaluator = Evaluator(self.q_net, self.layout) if is_compiled else None
+            found = self._evaluator = Watch(self, None), evaluator
+        if found[1] is not None:
+            return found[1](np.ascontiguousarray(rows))
         q = np.empty((len(rows), self.n_outputs))
         with th.no_grad():
             for first in range(0, len(rows), ROWS_PER_PASS):
@@ -125,6 +187,33 @@ class CnnPolicy(MlpPolicy):
 
 class MultiInputPolicy(MlpPolicy):
     """A network over the entries of a Dict or Tuple observation."""
+
+
+def suits_streaming(policy_class: type, policy_kwargs: Collection[str], space: spaces.Space) -> bool:
+    """Whether these leave the design of an MLP to us."""
+    is_ours = policy_class in (MlpPolicy, MultiInputPolicy)
+    return is_ours and _OWN_DESIGN.isdisjoint(policy_kwargs) and not has_images(space)
+
+
+def has_images(space: spaces.Space) -> bool:
+    return any(map(is_image_space, parts_of(space_parts(space)).values()))
+
+
+def _with_layer_norm(layers: th.nn.Sequential) -> th.nn.Sequential:
+    hidden, result = [layer for layer in layers if isinstance(layer, th.nn.Linear)][:-1], th.nn.Sequential()
+    for layer in layers:
+        result.append(layer)
+        if layer in hidden:
+            result.append(th.nn.LayerNorm(layer.out_features, elementwise_affine=False))
+    return result
+
+
+@th.no_grad()
+def _start_sparse(layers: th.nn.Sequential) -> None:
+    """Each unit keeps at least one input."""
+    for layer in (layer for layer in layers if isinstance(layer, th.nn.Linear)):
+        n_zeros = min(math.ceil(_SPARSITY * layer.in_features), layer.in_features - 1)
+        layer.weight.scatter_(1, th.rand_like(layer.weight).argsort()[:, :n_zeros], 0.0)
 
 
 def _network_space(space: Any) -> Any:

@@ -1,5 +1,6 @@
 """SB3's replay buffer, with n-step returns, next actions, masks and priorities for any observation space."""
 
+import functools
 import math
 import operator
 from typing import Any, ClassVar, NamedTuple
@@ -17,10 +18,12 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs
 
 from sb3_fa.data.transitions import map_parts, parts_of, space_parts
 from sb3_fa.errors import check_count, check_memory, check_number
+from sb3_fa.features.layout import Layout
 from sb3_fa.files import check_format
-from sb3_fa.jit import jit_leaf
+from sb3_fa.jit import specialise
 from sb3_fa.replay.frames import Compressor, FrameArray
 from sb3_fa.replay.priorities import Priorities
+from sb3_fa.rules.ring import Ring, Seen, SeenParts, Timeline, look_ahead
 
 type Store = np.ndarray | FrameArray
 
@@ -44,26 +47,6 @@ class Samples(NamedTuple):
     next_masks: np.ndarray | None = None
 
 
-@jit_leaf
-def _look_ahead(
-    rewards: np.ndarray,
-    ends: np.ndarray,
-    dones: np.ndarray,
-    newest: int,
-    times: np.ndarray,
-    envs: np.ndarray,
-    window: np.ndarray,
-) -> None:
-    """Write the rewards from each time on into its row of `window`, and move `times` to the last of those steps."""
-    for i in range(len(times)):
-        for k in range(window.shape[1]):
-            window[i, k] = rewards[times[i], envs[i]]
-            # Rows that were written straight into SB3's arrays have only `dones`.
-            if ends[times[i], envs[i]] or dones[times[i], envs[i]] or times[i] == newest or k == window.shape[1] - 1:
-                break
-            times[i] = (times[i] + 1) % len(rewards)
-
-
 class ArrayReplayBuffer(NStepReplayBuffer):
     """Takes the arguments of SB3's `NStepReplayBuffer`, and has its arrays. A row is `time * n_envs + env`.
 
@@ -71,6 +54,7 @@ class ArrayReplayBuffer(NStepReplayBuffer):
     """
 
     compresses: ClassVar[bool] = False
+    action_space: Any
     observations: Any
     next_observations: Any
 
@@ -153,11 +137,11 @@ class ArrayReplayBuffer(NStepReplayBuffer):
         if now.tobytes() != expected.tobytes():
             self.ends[time - 1] |= (now != expected).reshape(self.n_envs, -1).any(axis=1)
 
-    def add_next_masks(self, masks: np.ndarray) -> None:
-        """Give the masks that go with the newest next observations."""
+    def keep_masks(self) -> np.ndarray:
+        """`next_masks`, which are kept from the first call on."""
         if self.next_masks is None:
-            self.next_masks = np.ones((self.buffer_size, *masks.shape), dtype=bool)
-        self.next_masks[self.pos - 1] = masks
+            self.next_masks = np.ones((self.buffer_size, self.n_envs, self.action_space.n), dtype=bool)
+        return self.next_masks
 
     def prioritize(self) -> Priorities:
         """The priorities, which are kept from the first call on."""
@@ -177,20 +161,14 @@ class ArrayReplayBuffer(NStepReplayBuffer):
         self, rows: np.ndarray, n_steps: int, gamma: float, env: VecNormalize | None = None, next_actions: bool = False
     ) -> Samples:
         """The n-step transitions from these rows. Actions count from 0 if they are `Discrete`."""
-        actions, lasts, newest = _take(self.actions, rows), rows, (self.pos - 1) % self.buffer_size
-        discounts: np.ndarray | float
-        if n_steps == 1:
-            rewards, discounts = self._normalize_reward(self.rewards.take(rows), env), gamma
-        else:
-            times, envs = np.divmod(rows, self.n_envs)
-            ahead, window = times % self.buffer_size, np.zeros((len(rows), min(n_steps, self.buffer_size)), np.float32)
-            _look_ahead(self.rewards, self.ends, self.dones, newest, ahead, envs, window)
-            rewards = self._normalize_reward(window, env) @ gamma ** np.arange(window.shape[1])
-            discounts, lasts = gamma ** ((ahead - times) % self.buffer_size + 1.0), ahead * self.n_envs + envs
-        first_action, following = getattr(self.action_space, "start", 0), None
+        window, ends = np.zeros((len(rows), min(n_steps, self.buffer_size)), np.float32), np.empty((3, len(rows)), int)
+        arguments = self._timeline(), rows % self.rewards.size, window, ends
+        specialise(look_ahead, *arguments)(*arguments)
+        (lengths, lasts, afters), window = ends, self._normalize_reward(window, env)
+        rewards, discounts = window @ gamma ** np.arange(window.shape[1]), gamma ** lengths.astype(np.float64)
+        actions, first_action, following = _take(self.actions, rows), getattr(self.action_space, "start", 0), None
         if next_actions:
-            following = self.actions.take(lasts + self.n_envs, mode="wrap").astype(np.int64) - first_action
-            following[self.ends.take(lasts) | (self.dones.take(lasts) > 0) | (lasts // self.n_envs == newest)] = -1
+            following = np.where(afters < 0, -1, self.actions.take(afters).astype(np.int64) - first_action)
         return Samples(
             self._normalize_obs(map_parts(lambda store: _take(store, rows), self.observations), env),
             actions - first_action if first_action else actions,
@@ -200,6 +178,43 @@ class ArrayReplayBuffer(NStepReplayBuffer):
             discounts,
             following,
             None if self.next_masks is None else _take(self.next_masks, lasts),
+        )
+
+    def _timeline(self) -> Timeline:
+        rewards, dones, timeouts, ends = (
+            getattr(self, name).reshape(self.buffer_size * self.n_envs) for name in _COLUMNS[1:]
+        )
+        return Timeline(rewards, dones, timeouts, ends, np.array([self.pos, self.full]), self.n_envs)
+
+    def parts_in_use(self) -> list[object]:
+        """A `ring` holds while these are the same objects."""
+        seen = self.observations, self.next_observations
+        return [self, *seen, self.next_masks, self.priorities, *(getattr(self, name) for name in _COLUMNS)]
+
+    def ring(self, layout: Layout, n_steps: int, gamma: float, next_actions: bool) -> Ring | None:
+        """A view for compiled code, with a `place` of its own. None unless all is in plain arrays."""
+        n_rows, stores = self.buffer_size * self.n_envs, self._stores()
+        if not all(isinstance(a, np.ndarray) and a.flags.c_contiguous and a.dtype != np.float16 for a in stores):
+            return None
+        parts: list[Any] = []
+        for key, _, columns in layout.parts:
+            shape, first = (n_rows, columns.stop - columns.start), columns.start
+            before, after = (
+                parts_of(field)[key].reshape(shape) for field in (self.observations, self.next_observations)
+            )
+            parts.append(Seen(before, after, first))
+        return Ring(
+            self._timeline(),
+            functools.reduce(SeenParts, parts),
+            self.actions.reshape(n_rows),
+            int(self.action_space.start),
+            np.zeros((0, 0), bool) if self.next_masks is None else self.next_masks.reshape(n_rows, self.action_space.n),
+            np.zeros(0) if self.priorities is None else self.priorities.tree,
+            bool(self.handle_timeout_termination),
+            next_actions,
+            min(n_steps, self.buffer_size),
+            float(gamma),
+            np.zeros(self.n_envs, np.int64),
         )
 
     def _get_samples(self, batch_inds: np.ndarray, env: VecNormalize | None = None) -> Any:
@@ -240,7 +255,7 @@ class ArrayReplayBuffer(NStepReplayBuffer):
             "place": (self.buffer_size, self.pos, self.full),
             "columns": [_kept(store)[:n] for store in self._stores()],
             "next_masks": None if self.next_masks is None else self.next_masks[:n],
-            "priorities": priorities and (priorities.masses[: n * self.n_envs], priorities.greatest),
+            "priorities": priorities and (priorities.masses[: n * self.n_envs], float(priorities.tree[0])),
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -254,7 +269,7 @@ class ArrayReplayBuffer(NStepReplayBuffer):
             self.next_masks = np.ones((length, *state["next_masks"].shape[1:]), dtype=bool)
             self.next_masks[: self.size()] = state["next_masks"]
         if state["priorities"] is not None:
-            masses, self.prioritize().greatest = state["priorities"]
+            masses, self.prioritize().tree[0] = state["priorities"]
             self.prioritize().assign(np.arange(len(masses)), masses)
 
     def _stores(self) -> list[Store]:

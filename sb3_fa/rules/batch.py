@@ -71,8 +71,8 @@ class Batch(NamedTuple):
         values.encode(inputs[row], codes[0])
         return 0
 
-    def find_errors(self, target: WholeTarget, size: int, epsilon: float) -> float:
-        """δ = return + discount × bootstrap − q̂. Returns the mean loss."""
+    def find_errors(self, target: WholeTarget, size: int, epsilon: float, unit: float) -> float:
+        """δ = (return + discount × bootstrap − q̂) / unit. Returns the mean loss."""
         total = 0.0
         for row in range(size):
             goal = self.returns[row]
@@ -80,7 +80,7 @@ class Batch(NamedTuple):
                 q, allowed, online_q = self.next_q[row], self.next_allowed[row], self.online_q[row]
                 situation = Situation(NOW, 0, self.errors[:0], q, allowed, epsilon, False, online_q)
                 goal += self.discounts[row] * target.bootstrap(situation, self.next_outputs[row])
-            error = self.errors[row] = goal - self.q[row, np.uint64(self.outputs[row])]
+            error = self.errors[row] = (goal - self.q[row, np.uint64(self.outputs[row])]) / unit
             clipped = min(max(error, -self.loss.clip), self.loss.clip)
             self.pulls[row] = self.weights[row] * (self.loss.factor * clipped)
             total += self.pulls[row] * (error - clipped / 2)
@@ -102,5 +102,5 @@ def batch_update(
     if target.reads_online_values():
         values.forward(draw.next_inputs, batch.next_codes, bootstraps, batch.online_q[:size], False)
     values.forward(draw.inputs, batch.codes, bootstraps, batch.q[:size], True)
-    loss = batch.find_errors(target, size, draw.epsilon)
+    loss = batch.find_errors(target, size, draw.epsilon, values.unit())
     return loss if loss <= batch.largest_loss and optimizer.step_batch(values, batch, draw) else math.inf

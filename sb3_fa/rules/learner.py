@@ -15,7 +15,8 @@ from sb3_fa.rules.window import Window
 from sb3_fa.step import FINAL, NOW, RUNNING, STARTED, TERMINATED, TRUNCATED, Step
 
 #: What `observe` returns. A fault is `FAULT + 4 * env`. After FULL the step is done, but the window must grow.
-DONE, FULL = 0, -1
+#: After PAUSED the caller must go on by itself.
+DONE, FULL, PAUSED = 0, -1, -2
 BAD_REWARD, BAD_OBSERVATION, BAD_FINAL_OBSERVATION, DIVERGED = range(1, 5)
 #: Entries of `Learner.controls`.
 STEP_SIZE, EPSILON, WARMING_UP, LARGEST_REWARD = range(4)
@@ -26,7 +27,11 @@ def new_controls() -> np.ndarray:
 
 
 class Recorder(Protocol):
-    def note(self, observation: np.ndarray, is_warming_up: bool) -> None: ...
+    """Keeps what a policy scales itself by."""
+
+    def note(self, observation: np.ndarray) -> None: ...
+
+    def note_reward(self, reward: float) -> None: ...
 
 
 @jit_methods
@@ -42,8 +47,12 @@ class Learner(NamedTuple):
     inputs: np.ndarray
     allowed: np.ndarray  # (2, n_envs, n_actions)
     limits: np.ndarray  # of valid observations
-    recorder: Recorder  # notes them, for the ranges of the features
+    recorder: Recorder
     q: np.ndarray  # scratch
+
+    def has_sizes(self, n_actions: int, n_outputs: int, n_dimensions: int) -> bool:
+        has_outputs = self.allowed.shape[2] == n_actions and len(self.q) == self.values.n_outputs == n_outputs
+        return has_outputs and self.inputs.shape[2] == self.limits.shape[1] == n_dimensions
 
     def observe(self, step: Step) -> int:
         """Learn from `step` and write the next actions into it. A bad step changes no weight."""
@@ -73,9 +82,8 @@ class Learner(NamedTuple):
     def admits(self, observation: np.ndarray, is_used: bool) -> bool:
         if first_invalid(observation, self.limits, is_used) >= 0:
             return False
-        is_warming_up = self.controls[WARMING_UP] != 0
-        if is_used or is_warming_up:
-            self.recorder.note(observation, is_warming_up)
+        if is_used or self.controls[WARMING_UP]:
+            self.recorder.note(observation)
         return True
 
     def advance(self, step: Step, env: int) -> bool:
@@ -83,6 +91,7 @@ class Learner(NamedTuple):
         if ending != STARTED:
             window.rewards[env, window.place(env, window.lengths[env])] = step.rewards[env]
             window.lengths[env] += 1
+            self.recorder.note_reward(step.rewards[env])
             moment = NOW if ending == RUNNING else FINAL
             bootstrap, action, carry = 0.0, -1, 1.0
             if ending != TERMINATED:

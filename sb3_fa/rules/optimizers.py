@@ -8,7 +8,9 @@ import numpy as np
 from sb3_fa.jit import jit_helper, jit_methods
 from sb3_fa.rules.batch import Batch, Draw
 from sb3_fa.rules.traces import Trace
-from sb3_fa.rules.values import BatchValues, LinearValues, Optimizer, Values
+from sb3_fa.rules.values import BatchValues, Direction, LinearValues, Optimizer, Values
+
+_PEAK_DECAY, _LEAST_PEAK = np.float32(0.99995), np.float32(1e-8)
 
 
 class Descent(Protocol):
@@ -48,9 +50,44 @@ class Sgd(NamedTuple):
         return step_size
 
     def step_batch(self, values: BatchValues, batch: Batch, draw: Draw) -> bool:
-        values.backward(batch.outputs[: draw.size], batch.pulls[: draw.size] / -draw.size)
+        values.backward(draw.inputs, batch.codes, batch.outputs[: draw.size], batch.pulls[: draw.size])
         values.descend(draw.step_size, self.max_norm)
         return True
+
+
+@jit_helper
+def _nudge_by_trace(
+    descent: Listed | Bounded, values: Values, x: np.ndarray, output: int, step_size: float, error: float
+) -> None:
+    descent.scratch.mark(values, 0, x, output, 1.0)
+    descent.follow(values, descent.scratch, 0, x, output, step_size, error)
+    descent.scratch.apply(values, 0, 0.0, 0.0, 0.0)
+
+
+@jit_methods
+class Bounded(NamedTuple):
+    """m = max(βm, |δz|);  w += α δz / m, for each weight by itself. So none moves by more than α, in any units."""
+
+    scratch: Trace  # of one env
+    peaks: np.ndarray  # m
+
+    def nudge(self, values: Values, x: np.ndarray, output: int, step_size: float, error: float) -> None:
+        _nudge_by_trace(self, values, x, output, step_size, error)
+
+    def follow(
+        self, values: Values, trace: Trace, env: int, x: np.ndarray, output: int, step_size: float, error: float
+    ) -> float:
+        addresses, amounts = trace.entries(env)
+        values.step_by(self, Direction(addresses, amounts, amounts[:0]), error, step_size)
+        return 0.0
+
+    def step(self, weights: np.ndarray, direction: Direction, error: float, step_size: float) -> None:
+        """For a dense trace."""
+        amounts, peaks = direction.amounts, self.peaks
+        for i in range(len(peaks)):
+            change = np.float32(error) * amounts[i]
+            peaks[i] = peak = max(_PEAK_DECAY * peaks[i], abs(change), _LEAST_PEAK)
+            weights[i] += np.float32(step_size) * change / peak
 
 
 @jit_methods
@@ -62,9 +99,7 @@ class Listed(NamedTuple):
     gradient: np.ndarray  # scratch, as long as the weights
 
     def nudge(self, values: Values, x: np.ndarray, output: int, step_size: float, error: float) -> None:
-        self.scratch.mark(values, 0, x, output, 1.0)
-        self.follow(values, self.scratch, 0, x, output, step_size, error)
-        self.scratch.apply(values, 0, 0.0, 0.0, 0.0)
+        _nudge_by_trace(self, values, x, output, step_size, error)
 
     def follow(
         self, values: Values, trace: Trace, env: int, x: np.ndarray, output: int, step_size: float, error: float

@@ -11,13 +11,12 @@ from sb3_fa.jit import jit_methods
 from sb3_fa.rules.actors import act_greedily
 from sb3_fa.rules.corrections import Correction, Pair
 from sb3_fa.rules.optimizers import Descent
+from sb3_fa.rules.trace_kinds import Accumulating, LinearKind, Visit
 from sb3_fa.rules.traces import Trace
 from sb3_fa.rules.values import Values
 from sb3_fa.rules.window import Window
 from sb3_fa.step import RUNNING, TERMINATED
 
-ACCUMULATING, REPLACING, DUTCH = range(3)
-TRACE_KINDS = {"accumulating": ACCUMULATING, "replacing": REPLACING, "dutch": DUTCH}
 #: Monte Carlo is the n-step rule with this n.
 WHOLE_EPISODE = 2**62
 #: An error this many times the largest reward, or than 1, counts as divergence.
@@ -148,23 +147,13 @@ class LongNStepRule(NamedTuple):
 
 @jit_methods
 class TraceRule(NamedTuple):
-    """w += α δ z, with δ = r + γ × bootstrap − q̂ and an eligibility trace z = ρ (γλ z + x) (chapter 12).
-
-    Dutch traces are the true online form: z = ρ (γλ z + (1 − αργλ z·x) x), and with the drift d = q̂ − q̂_old,
-    w += α (δ + d) z − α ρ d x (van Hasselt, Mahmood and Sutton, 2014).
-
-    That form holds only if no other env has moved q̂ since this one's last step: each would pass the others' updates on
-    along its trace, as drift. If one has, d is 0, and the α inside z is that of all n envs, nα / (1 + (n − 1) α x·x).
-    """
+    """w += α δ z, with δ = r + γ × bootstrap − q̂ and an eligibility trace z = ρ (γλ z + x) (chapter 12)."""
 
     optimizer: Descent
     trace: Trace
-    kind: int
+    kind: Accumulating | LinearKind
     gamma: float
     trace_decay: float
-    last_bootstraps: np.ndarray  # q̂_old per env
-    #: (n_envs, n_outputs): those of each env's state straight after its last update, or NaN as an episode starts.
-    next_values: np.ndarray
 
     def update(self, values: Any, window: Window, env: int, outcome: Outcome) -> bool:
         place, goes_on = window.place(env, 0), outcome.ending == RUNNING
@@ -173,37 +162,22 @@ class TraceRule(NamedTuple):
         error = window.rewards[env, place] + self.gamma * outcome.bootstrap - estimate
         if not abs(error) <= outcome.largest_error:
             return False
-        gain, drift, n_envs = ratio, 0.0, len(self.last_bootstraps)
-        if self.kind == DUTCH:
-            step_size = outcome.step_size
-            if n_envs > 1 and abs(estimate - self.next_values[env, output]) > 0:
-                step_size *= n_envs / (1.0 + (n_envs - 1) * step_size * values.squared_length(x, output))
-            else:
-                drift = estimate - self.last_bootstraps[env]
-                values.nudge(x, output, step_size, -ratio * drift)
-            gain *= 1.0 - step_size * self.trace.overlap(values, env, x, output)
-            self.last_bootstraps[env] = outcome.bootstrap if goes_on else 0.0
-        elif self.kind == REPLACING:
-            self.trace.erase(values, env, x, output)
+        gain, drift = self.kind.prepare(values, self.trace, Visit(env, x, output, estimate, ratio, outcome.step_size))
         self.trace.mark(values, env, x, output, gain)
         decay = self.gamma * self.trace_decay * outcome.carry if goes_on else 0.0
         step_size = self.optimizer.follow(values, self.trace, env, x, output, outcome.step_size, error)
         self.trace.apply(values, env, step_size, error + drift, decay)
-        if self.kind == DUTCH and n_envs > 1:
-            if goes_on:
-                values.outputs(window.codes[env, window.place(env, 1)], self.next_values[env])
-            else:
-                self.next_values[env].fill(np.nan)
+        self.kind.settle(values, env, window.codes[env, window.place(env, 1)], outcome.bootstrap, goes_on)
         window.drop(env, 1)
         return True
 
     def snapshot(self) -> dict[str, np.ndarray]:
-        return {**self.trace.snapshot(), "last_bootstraps": self.last_bootstraps, "next_values": self.next_values}
+        return self.trace.snapshot() | {name: getattr(self.kind, name) for name in self.kind._fields[1:]}
 
     def restore(self, saved: dict[str, np.ndarray]) -> None:
         self.trace.restore(saved)
-        self.last_bootstraps[:] = saved["last_bootstraps"]
-        self.next_values[:] = saved.get("next_values", np.nan)  # format 1 has none
+        for name in self.kind._fields[1:]:
+            getattr(self.kind, name)[:] = saved.get(name, np.nan)  # format 1 has no `next_values`
 
 
 @jit_methods

@@ -30,6 +30,9 @@ class Values(Protocol):
     @property
     def n_outputs(self) -> int: ...
 
+    def unit(self) -> float:
+        """What errors are measured in, for a loss or a step. A gradient is that of the estimate over this."""
+
     def encode(self, observation: np.ndarray, x: np.ndarray) -> None:
         """Write the observation's code into `x`."""
 
@@ -52,8 +55,8 @@ class Values(Protocol):
 class BatchValues(Values, Protocol):
     """Values that keep a gradient of their own."""
 
-    def backward(self, outputs: np.ndarray, slopes: np.ndarray) -> None:
-        """Make it Σ slope × ∇estimate, over the rows that it last `learns` from."""
+    def backward(self, inputs: Any, codes: np.ndarray, outputs: np.ndarray, pulls: np.ndarray) -> None:
+        """Make it the mean of −pull × ∇estimate, over the rows that it last `learns` from."""
 
     def descend(self, step_size: float, max_norm: float) -> None:
         """Clip it, and step against it."""
@@ -67,6 +70,12 @@ class SparseFeatures(Features, Protocol):
     def active(self, x: np.ndarray) -> tuple[np.ndarray, int]: ...
 
     def step_divisor(self, n_active: int) -> float: ...
+
+
+@jit_leaf
+def move_towards(weights: np.ndarray, others: np.ndarray, share: float) -> None:
+    for i in range(len(weights)):
+        weights[i] = (1.0 - share) * weights[i] + share * others[i]
 
 
 @jit_helper
@@ -158,6 +167,12 @@ class SparseValues(NamedTuple):
     def forward(self, inputs: np.ndarray, codes: np.ndarray, wanted: np.ndarray, q: np.ndarray, learns: bool) -> None:
         _forward(self, inputs, codes, wanted, q, learns)
 
+    def unit(self) -> float:
+        return 1.0
+
+    def copy_from(self, other: SparseValues, share: float) -> None:
+        move_towards(self.weights, other.weights, share)
+
     def unscaled(self) -> tuple[SparseValues, np.ndarray]:
         """The same with no step scale, and that scale."""
         return self._replace(step_scale=1.0), np.array([self.step_scale])
@@ -223,6 +238,12 @@ class DenseValues(NamedTuple):
 
     def forward(self, inputs: np.ndarray, codes: np.ndarray, wanted: np.ndarray, q: np.ndarray, learns: bool) -> None:
         _forward(self, inputs, codes, wanted, q, learns)
+
+    def unit(self) -> float:
+        return 1.0
+
+    def copy_from(self, other: DenseValues, share: float) -> None:
+        move_towards(self.weights, other.weights, share)
 
     def unscaled(self) -> tuple[DenseValues, np.ndarray]:
         return self._replace(step_scales=np.ones(len(self.step_scales))), self.step_scales

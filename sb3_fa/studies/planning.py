@@ -15,12 +15,14 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from sb3_fa.algorithms import ALGORITHMS
 from sb3_fa.analysis.errors import ReferenceValues, exact_values
+from sb3_fa.backends import uses_blas
 from sb3_fa.envs.atari_ids import game_spec, is_atari
 from sb3_fa.envs.vec_env import OWN_WRAPPERS, CompiledVecEnv, has_step_limit
 from sb3_fa.errors import check_count, check_names
 from sb3_fa.studies.identity import digest
 from sb3_fa.studies.runs import Setup
 from sb3_fa.studies.streams import alone
+from sb3_fa.training.deep.base import ReplayAlgorithm
 from sb3_fa.training.least_squares import LeastSquares
 from sb3_fa.training.masks import ReportFinalMask
 from sb3_fa.training.online import OnlineAlgorithm
@@ -96,10 +98,19 @@ def _tried(setup: Setup, reference: ReferenceValues | None, references: Referenc
         policies = model.target_policy, model.target_deterministic, getattr(model, "behavior_policy", None)
         key = digest([setup.env, setup.env_kwargs, policies, model.gamma])
         reference = references[key] if key in references else references.setdefault(key, exact_values(model, task))
-    suits_threads = isinstance(model, OnlineAlgorithm) and not isinstance(model, LeastSquares)
-    suits_threads = suits_threads and isinstance(model.learn(0)._run.stepper, CompiledStepper)
+    suits_threads = _runs_in_one_loop(model)
     model.env.close()
     return setup._replace(reference=reference, suits_threads=suits_threads)
+
+
+def _runs_in_one_loop(model: object) -> bool:
+    """And with no BLAS, whose sums depend on its threads."""
+    stepper = None
+    if isinstance(model, ReplayAlgorithm):
+        stepper = model.learn(1)._stepper
+    elif isinstance(model, OnlineAlgorithm) and not isinstance(model, LeastSquares):
+        stepper = model.learn(0)._run.stepper
+    return isinstance(stepper, CompiledStepper) and not uses_blas(stepper.learner.values)
 
 
 def _mapping(name: str, value: object) -> Any:

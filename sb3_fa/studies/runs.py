@@ -26,8 +26,9 @@ from sb3_fa.envs.monitor import keep_returns_exact
 from sb3_fa.envs.vec_env import EPISODES_PER_CALL, CompiledVecEnv, compiled_if_possible
 from sb3_fa.errors import DivergenceError
 from sb3_fa.studies.identity import digest
-from sb3_fa.studies.streams import alone, reseeded
+from sb3_fa.studies.streams import alone, one_core, reseeded
 from sb3_fa.studies.workers import Stop
+from sb3_fa.training.deep.base import ReplayAlgorithm
 from sb3_fa.training.games import built_if_atari
 from sb3_fa.training.online import OnlineAlgorithm
 from sb3_fa.training.pacing import EPISODES_UNTIL_DUE, NEVER, STEPS_UNTIL_DUE
@@ -101,11 +102,18 @@ def _monitored(env: VecEnv) -> VecEnv:
 
 def run(setup: Setup, seed: int, stop: Stop, until: int | None = None) -> Outcome:
     """Learn. With `until`, note the run's start, and go on from there no further than that timestep."""
-    with contextlib.nullcontext() if setup.suits_threads else alone(seed, setup.policy_functions().values()):
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(alone(seed, setup.policy_functions().values()))
+        if not setup.suits_threads:
+            stack.enter_context(one_core())
         stop.check()
         model = setup.new_model(seed)
-        is_chunked = isinstance(model, OnlineAlgorithm) and model.n_envs == 1
-        recorder = (_ChunkRecorder if is_chunked else _Recorder)(setup, stop, until)
+        if setup.suits_threads:
+            stack.close()  # only a network's first weights come from a global generator
+        kind = _EpisodeRecorder if isinstance(model, ReplayAlgorithm) else _Recorder
+        recorder = (_ChunkRecorder if isinstance(model, OnlineAlgorithm) and model.n_envs == 1 else kind)(
+            setup, stop, until
+        )
         if setup.n_episodes is not None:
             recorder.drive_schedules(model)
         has_diverged = False
@@ -151,7 +159,7 @@ class _Recorder(BaseCallback):
 
     def drive_schedules(self, model: Any) -> None:
         """Make the model's progress a matter of episodes."""
-        if isinstance(model, OnlineAlgorithm):
+        if isinstance(model, OnlineAlgorithm | ReplayAlgorithm):
             model._planned_episodes = self._limit
         model._update_current_progress_remaining = lambda *_: setattr(
             model, "_current_progress_remaining", 1 - len(self._episodes) / self._limit
@@ -203,15 +211,23 @@ class _Recorder(BaseCallback):
         return table
 
 
-class _ChunkRecorder(_Recorder):
+class _EpisodeRecorder(_Recorder):
+    """Lets DQN run on to the end of each episode."""
+
+    def steps_until_due(self) -> int:
+        timesteps = (self._start_steps if self.start is None else self._until) - self.model.num_timesteps
+        return -(-timesteps // self.model.n_envs)
+
+    def episodes_until_due(self) -> int:
+        return 1
+
+
+class _ChunkRecorder(_EpisodeRecorder):
     """Lets an on-line algorithm run on between measurements, and reads its own list of episodes."""
 
     def _on_training_start(self) -> None:
         self.model.ep_info_buffer = self._episodes
         self.model._stats_window_size = EPISODES_PER_CALL
-
-    def steps_until_due(self) -> int:
-        return (self._start_steps if self.start is None else self._until) - self.model.num_timesteps
 
     def episodes_until_due(self) -> int:
         n, every = len(self._episodes), self._setup.eval_every
@@ -223,5 +239,5 @@ class _ChunkRecorder(_Recorder):
         return self._goes_on()
 
 
-STEPS_UNTIL_DUE[_ChunkRecorder] = _ChunkRecorder.steps_until_due
-EPISODES_UNTIL_DUE[_ChunkRecorder] = _ChunkRecorder.episodes_until_due
+for _kind in (_EpisodeRecorder, _ChunkRecorder):
+    STEPS_UNTIL_DUE[_kind], EPISODES_UNTIL_DUE[_kind] = _kind.steps_until_due, _kind.episodes_until_due

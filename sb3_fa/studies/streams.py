@@ -34,15 +34,21 @@ def reseeded[Function](function: Function, seeds: np.random.SeedSequence) -> Fun
 
 
 @contextlib.contextmanager
-def alone(seed: int, functions: Iterable[object]) -> Iterator[None]:
-    """One run at a time in this process, with the global generators and those that the functions reach to itself.
-
-    A copy of a function from an imported module still draws from that module's generators. The run gets one core,
-    since sums round differently with more threads.
-    """
-    with _global_state, threadpoolctl.threadpool_limits(1), contextlib.ExitStack() as undo:
+def one_core() -> Iterator[None]:
+    """Sums round differently with more threads."""
+    with threadpoolctl.threadpool_limits(1), contextlib.ExitStack() as undo:
         undo.callback(th.set_num_threads, th.get_num_threads())
         th.set_num_threads(1)
+        yield
+
+
+@contextlib.contextmanager
+def alone(seed: int, functions: Iterable[object]) -> Iterator[None]:
+    """One at a time in this process, with the global generators and those that the functions reach to itself.
+
+    A copy of a function from an imported module still draws from that module's generators.
+    """
+    with _global_state, contextlib.ExitStack() as undo:
         reached = [generator for function in functions for generator in Survey(function).generators.values()]
         for number, generator in enumerate(reached):
             _seed(generator, int(np.random.SeedSequence([seed, 0, number + 1]).generate_state(1)[0]), undo)

@@ -10,9 +10,10 @@ from sb3_fa.policies import ValuePolicy
 from sb3_fa.policies.linear import FeaturePolicy
 from sb3_fa.rules.corrections import CORRECTIONS, TDC, UNCORRECTED, Correction
 from sb3_fa.rules.fading import DenseFading, SparseFading
-from sb3_fa.rules.optimizers import Descent, Listed, Sgd
+from sb3_fa.rules.optimizers import Bounded, Descent, Listed, Sgd
+from sb3_fa.rules.trace_kinds import TRACE_KINDS, Accumulating, LinearKind
 from sb3_fa.rules.traces import Trace
-from sb3_fa.rules.updates import TRACE_KINDS, CorrectedRule, LongNStepRule, NStepRule, Rule, TraceRule
+from sb3_fa.rules.updates import CorrectedRule, LongNStepRule, NStepRule, Rule, TraceRule
 from sb3_fa.rules.values import Optimizer
 from sb3_fa.rules.window import MOST_WAITING_STEPS
 from sb3_fa.training.setup import Setup, Store
@@ -56,7 +57,8 @@ class Rules:
         self.trace = self.trace or self._policy.new_trace(n_envs)
         self.trace.clear()
         carried = np.zeros(n_envs), np.full((n_envs, self._setup.n_outputs), np.nan)
-        rule = TraceRule(self._descent(), self.trace, self.trace_kind, gamma, trace_decay, *carried)
+        kind = LinearKind(self.trace_kind, *carried) if isinstance(self._policy, FeaturePolicy) else Accumulating()
+        rule = TraceRule(self._descent(), self.trace, kind, gamma, trace_decay)
         return self._faded(rule, gamma, self._fading.short * self._policy.is_sparse, trace_decay)
 
     def differential(self, n_steps: int, rate: float) -> Rule:
@@ -77,6 +79,9 @@ class Rules:
         return LongNStepRule.around(rule, n_envs) if is_long else rule
 
     def _descent(self) -> Descent:
+        if self._optimizer is None and self._policy.is_streaming:
+            peaks = self._store.array("per_weight/_peaks", self._setup.n_weights, 0.0, np.float32)
+            return Bounded(self._policy.new_trace(1), peaks)
         if self._optimizer is None:
             return Sgd()
         if not hasattr(self._optimizer, "step"):
@@ -92,7 +97,7 @@ class Rules:
         return ValueError(f"The optimizer {type(self._optimizer).__name__} does not combine with {other}.")
 
     def _faded(self, rule: Rule, gamma: float, memory: float, trace_decay: float) -> Rule:
-        if not memory:
+        if not memory or self._policy.is_streaming:
             return rule
         if self._policy.is_sparse:
             factors, tally = self._setup.per_weight("_step_factors", 1.0), self._setup.lasting("_tally", 2)

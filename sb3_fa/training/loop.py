@@ -1,17 +1,18 @@
 """The entry points of compiled learning."""
 
 from sb3_fa.envs.simulator import Simulator
+from sb3_fa.rules.agent import Agent
 from sb3_fa.rules.learner import Learner
 from sb3_fa.step import Step
 
 
-def observe(learner: Learner, step: Step) -> int:
+def observe(learner: Learner | Agent, step: Step) -> int:
     return learner.observe(step)
 
 
 def simulate(
     simulator: Simulator,
-    learner: Learner,
+    learner: Learner | Agent,
     step: Step,
     n_actions: int,
     n_outputs: int,
@@ -24,9 +25,7 @@ def simulate(
     With `n_steps=0` the learner observes `step` as it is, which saves compiling `observe` too.
     """
     # The three sizes are compile-time constants. Past these checks, the compiler unrolls the short loops over them.
-    assert learner.allowed.shape[2] == n_actions and step.observations.shape[2] == n_dimensions
-    assert len(learner.q) == n_outputs and learner.values.n_outputs == n_outputs
-    assert learner.inputs.shape[2] == n_dimensions and learner.limits.shape[1] == n_dimensions
+    assert learner.has_sizes(n_actions, n_outputs, n_dimensions) and step.observations.shape[2] == n_dimensions
     n_taken = 0
     while True:
         if n_steps:

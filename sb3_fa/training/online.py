@@ -3,17 +3,20 @@
 import sys
 import time
 from abc import abstractmethod
-from typing import Any, Literal, Self
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.utils import safe_mean
 
+from sb3_fa.backends import is_compiled
 from sb3_fa.captures import is_users
 from sb3_fa.errors import check_count
 from sb3_fa.policies.base import count_weights
 from sb3_fa.policies.linear import FeaturePolicy
+from sb3_fa.policies.network import suits_streaming
 from sb3_fa.rules.actors import Actor, OffPolicyActor
 from sb3_fa.rules.targets import NextValue, Target, WholeTarget, checked_target, has_own
 from sb3_fa.rules.updates import Rule
@@ -21,7 +24,7 @@ from sb3_fa.rules.values import Optimizer
 from sb3_fa.training.base import ValueAlgorithm
 from sb3_fa.training.building import Fading, Rules
 from sb3_fa.training.interrupts import Interrupts
-from sb3_fa.training.pacing import NEVER, Pacer
+from sb3_fa.training.pacing import NEVER, Pacer, next_budget
 from sb3_fa.training.roles import Roles
 from sb3_fa.training.run import Parts, Run
 from sb3_fa.training.schedules import checked_step_size, constant_of, grid_cell
@@ -31,8 +34,9 @@ from sb3_fa.training.wrapping import check_env_fits
 
 LogInterval = int | Literal["auto"] | None
 
-# A chunk of steps should last about this long, so that Ctrl-C and the progress bar stay prompt.
-_CHUNK_SECONDS, _FIRST_COMPILED_TIMESTEPS = 0.05, 128
+_FIRST_COMPILED_TIMESTEPS = 128
+# The values of a fixed policy need a long stretch of small steps, to average over many episodes.
+_PREDICTION_FALL = 4
 _AUTO_LOGS_PER_RUN, _LEAST_AUTO_LOG_TIMESTEPS = 100, 1000
 
 
@@ -41,11 +45,24 @@ class OnlineAlgorithm(ValueAlgorithm):
 
     #: If set, the schedules advance by episodes, and end with this many.
     _planned_episodes: int | None = None
+    #: Whether an MLP is a streaming one by default.
+    _streams: ClassVar[bool] = False
+    #: The timesteps at which the run began and is to end. A call that ends at the same one resumes it.
+    _span: Sequence[int] = 0, 0
     _last_obs: Any
 
     def _setup_model(self) -> None:
         super()._setup_model()
         self._run = self._new_run()
+
+    def _policy_defaults(self) -> Mapping[str, object]:
+        has_own_step = is_users(type(self).new_optimizer)
+        streams = (
+            self._streams
+            and not has_own_step
+            and suits_streaming(self.policy_class, self.policy_kwargs, self.observation_space)
+        )
+        return {"streaming": True} if streams else {}
 
     def _new_run(self) -> Run:
         return Run()
@@ -68,6 +85,11 @@ class OnlineAlgorithm(ValueAlgorithm):
     def _fading(self) -> Fading:
         """How the steps fade if no `learning_rate` says what they are."""
         return Fading(0.25, 0.25)
+
+    @property
+    def _rate_falls(self) -> bool:
+        """A streaming network never settles at a constant rate. With none given, its rate falls to 0 in each run."""
+        return self.policy.is_streaming and self.learning_rate == self._default_rate
 
     def _new_setup(self, actor: Actor) -> tuple[Setup, WholeTarget]:
         setup = Setup(self._run.store, self.n_envs, self.policy.n_outputs, count_weights(self.policy), actor)
@@ -110,6 +132,8 @@ class OnlineAlgorithm(ValueAlgorithm):
         total_timesteps, callback = self._setup_learn(
             total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar
         )
+        if reset_num_timesteps or self._span[1] != total_timesteps:
+            self._span = self.num_timesteps, total_timesteps
         self._start_run(resumes)
 
         env = self.env  # for callbacks
@@ -127,7 +151,7 @@ class OnlineAlgorithm(ValueAlgorithm):
         observations, self._last_obs = self._last_obs, None
         check_env_fits(self)
         assert self.env is not None
-        roles = Roles(self.env, self._rng, isinstance(self.policy, FeaturePolicy))
+        roles = Roles(self.env, self._rng, is_compiled(self.policy, self.policy))
         setup, target = self._new_setup(self._new_actor(roles))
         is_cut = has_own(target, "carry") or isinstance(setup.actor, OffPolicyActor)
         if getattr(self, "trace_decay", 0) and not target.acts_first and is_cut:
@@ -173,8 +197,7 @@ class OnlineAlgorithm(ValueAlgorithm):
             if not pacer.needs_every_step:
                 n_taken = (self.num_timesteps - timesteps) // self.n_envs
                 pacer.skip(n_taken - 1, self._episode_num - episodes - sum(last_step["dones"].tolist()))
-                rate = n_taken / max(time.perf_counter() - started_at, 1e-9)
-                budget = max(min(int(rate * _CHUNK_SECONDS), 8 * budget), 1)
+                budget = next_budget(n_taken, time.perf_counter() - started_at)
             interrupts.release()
 
             callback.update_locals(last_step)  # type: ignore[arg-type]
@@ -203,6 +226,11 @@ class OnlineAlgorithm(ValueAlgorithm):
         share_done = self._episode_num / planned if planned else start / max(self._total_timesteps, 1)
         step_size = checked_step_size(self.lr_schedule, 1 - share_done)
         epsilon, is_settled = self._exploration_at(start, share_done)
+        if self._rate_falls:
+            first, last = self._span
+            left = 1 - min(share_done if planned else max(start - first, 0) / max(last - first, 1), 1)
+            step_size *= left if self._target is None else left**_PREDICTION_FALL
+            is_settled = False
         self._run.set_rates(step_size, epsilon)
         self._next_change = NEVER if is_settled and constant_of(self.lr_schedule) is not None else end
         return self._next_change

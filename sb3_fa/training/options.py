@@ -5,7 +5,8 @@ from typing import Any
 
 from sb3_fa.errors import argument_names, check_count, check_names, check_number
 from sb3_fa.policies.linear import FeaturePolicy
-from sb3_fa.rules.updates import TRACE_KINDS, WHOLE_EPISODE
+from sb3_fa.rules.trace_kinds import TRACE_KINDS
+from sb3_fa.rules.updates import WHOLE_EPISODE
 
 
 def check_keywords(cls: Any, policy: Any, unknown: dict[str, Any]) -> None:

@@ -8,6 +8,13 @@ from stable_baselines3.common import callbacks as stock
 from stable_baselines3.common.callbacks import BaseCallback
 
 NEVER = 2**62
+# A chunk of steps should last about this long, so that Ctrl-C and the progress bar stay prompt.
+_CHUNK_SECONDS = 0.05
+
+
+def next_budget(n_steps: int, seconds: float) -> int:
+    """The most vector steps for the next chunk, after one of this length."""
+    return max(min(int(n_steps * _CHUNK_SECONDS / max(seconds, 1e-9)), 8 * n_steps), 1)
 
 
 def every(period: float, callback: BaseCallback) -> int:

@@ -7,15 +7,18 @@ from collections.abc import Callable, Iterator
 from typing import Self
 
 import numpy as np
+import torch as th
 from numpy.typing import ArrayLike
 
-from sb3_fa.backends import updating, values_of
+from sb3_fa.backends import inputs_for, updating, values_of
 from sb3_fa.data.steps import Steps, read_field
 from sb3_fa.data.transitions import Field, check_column, check_rows
 from sb3_fa.errors import check_count, divergence
 from sb3_fa.jit import precompiled, runnable
+from sb3_fa.policies import ValuePolicy
 from sb3_fa.policies.linear import FeaturePolicy
 from sb3_fa.policies.network import MlpPolicy
+from sb3_fa.policies.scaling import note_steps, units_of
 from sb3_fa.rng import derived_generator
 from sb3_fa.rules.actors import GreedyActor
 from sb3_fa.rules.batch import Batch, BatchOptimizer, Loss
@@ -98,8 +101,12 @@ class GradientPrediction(PredictionAlgorithm):
     @contextlib.contextmanager
     def _in_working_units(self, steps: Steps, batch_size: int) -> Iterator[Steps]:
         """The steps as a network must see them, if its default learning rate is to suit them."""
-        if not isinstance(self.policy, MlpPolicy) or self.learning_rate != self._default_rate:
-            yield steps
+        if is_scaled := units_of(self.policy).is_on:
+            note_steps(self.policy, steps.observations, steps.rewards)
+        is_given = self.learning_rate != self._default_rate
+        if is_scaled or is_given or self.policy.is_streaming or not isinstance(self.policy, MlpPolicy):
+            with _with_adam(self.policy) if self.policy.is_streaming else contextlib.nullcontext():
+                yield steps
             return
         # A stretch that was cut off is taken to go on as it went.
         returns, discounts, *_ = steps.targets(self.gamma, WHOLE_EPISODE)
@@ -135,27 +142,38 @@ class GradientPrediction(PredictionAlgorithm):
     ) -> None:
         self._setup_lr_schedule()
         policy, n, targets = self.policy, steps.size, make_targets()
-        values, (setup, target) = values_of(policy, policy), self._new_setup(GreedyActor())
+        values, (setup, target) = values_of(policy, policy, policy.layout, batch_size), self._new_setup(GreedyActor())
         largest_error = DIVERGENCE_RATIO * max(float(np.abs(targets.returns).max()), 1.0)
         batch = Batch.empty(batch_size, 1, policy.code, Loss(), min(largest_error, 1e150) ** 2 / (2 * batch_size))
         batch = batch._replace(online_q=batch.next_q)  # nothing is frozen here
-        inputs, next_inputs = policy.inputs_of(steps.observations), policy.inputs_of(steps.next_observations)
+        inputs, next_inputs = (inputs_for(values, policy, rows) for rows in steps[:2])
         log = Log(inputs, next_inputs, np.zeros((2, batch_size, inputs.shape[1]), inputs.dtype))
         optimizer: BatchOptimizer = Sgd()
         if isinstance(policy, FeaturePolicy):
             optimizer = new_correction(policy, setup, correction, self.correction_learning_rate)
-        else:
+        elif not isinstance(values, tuple):
             log = precompiled(log, "sample", targets, targets.lasts, batch)
-            batch = precompiled(batch, "find_errors", target, 0, 0.0)
+            batch = precompiled(batch, "find_errors", target, 0, 0.0, 1.0)
         parts = values, target, optimizer, batch, log
         update = functools.partial(runnable(values, replay, *parts, targets, targets.lasts, 0.0), *parts)
         per_call = min(n * n_epochs // _LEAST_RATE_READINGS, _MOST_SAMPLES_PER_CALL)
         per_call = batch_size * max(per_call // batch_size, 1)
-        with updating(values, batch_size):
+        with updating(values):
             for epoch in range(n_epochs):
                 order = rng.permutation(n) if batch_size < n else np.arange(n)
                 targets = make_targets() if epoch else targets
                 for first in range(0, n, per_call):
-                    step_size = checked_step_size(self.lr_schedule, 1 - (epoch + first / n) / n_epochs)
+                    left = 1 - (epoch + first / n) / n_epochs
+                    step_size = checked_step_size(self.lr_schedule, left) * (left if self._rate_falls else 1)
                     if not update(targets, order[first : first + per_call], step_size):
                         raise divergence(f"epoch {epoch + 1}", step_size)
+
+
+@contextlib.contextmanager
+def _with_adam(policy: ValuePolicy) -> Iterator[None]:
+    """It is to batches what a streaming network's own step is to single samples."""
+    before, policy.optimizer = policy.optimizer, th.optim.Adam(policy.parameters())
+    try:
+        yield
+    finally:
+        policy.optimizer = before

@@ -11,7 +11,7 @@ from sb3_fa.step import FINAL, NOW, RUNNING
 
 
 class Roles:
-    """:param is_compiled: whether the learner is. Beside a network, features would run in the interpreter."""
+    """:param is_compiled: whether the learner is. Beside a torch network, features would run in the interpreter."""
 
     def __init__(self, env: VecEnv, rng: np.ndarray, is_compiled: bool = True) -> None:
         self.env, self.rng, self._is_compiled = env, rng, is_compiled

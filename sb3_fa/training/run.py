@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs
 
-from sb3_fa.backends import NetworkValues, values_of
+from sb3_fa.backends import values_of, watch_for
 from sb3_fa.policies import ValuePolicy
+from sb3_fa.policies.watch import Watch
 from sb3_fa.rules.fading import unfaded
 from sb3_fa.rules.learner import EPSILON, STEP_SIZE, WARMING_UP, Learner, new_controls
 from sb3_fa.rules.targets import WholeTarget
@@ -40,6 +41,7 @@ class Run:
 
     stepper: Stepper
     _policy: ValuePolicy
+    _watch: Watch | None = None
     # The last trace, after what it is for: a policy, its number of weights, and the number of envs.
     _trace: tuple[object, Trace | None] = None, None
 
@@ -52,7 +54,8 @@ class Run:
 
     def __getstate__(self) -> dict[str, object]:
         state = {**vars(self), "_saved": self._episodes()}
-        return {name: value for name, value in state.items() if name not in ("stepper", "_trace", "_policy")}
+        live = "stepper", "_trace", "_policy", "_roles", "_watch"
+        return {name: value for name, value in state.items() if name not in live}
 
     def prepare(self, parts: Parts, observations: VecEnvObs | None) -> bool:
         """Build the learner and its stepper. Returns whether the episodes go on, from the env's `observations`."""
@@ -72,18 +75,26 @@ class Run:
             step.actions[:] = saved["actions"]
             policy.layout.write(step.observations[NOW], observations)
             _check_indices(learner, step, getattr(policy, "n_features", 0))
-        make_inputs = None if learner.inputs is step.observations else policy.make_inputs
-        self.stepper = make_stepper(roles, policy.layout, learner, step, make_inputs)
+        self._roles = roles
+        self._start_stepper(learner, step)
         self._saved, self._shape = None, shape
         return resumes
 
+    def _start_stepper(self, learner: Learner, step: Step) -> None:
+        make_inputs = None if learner.inputs is step.observations else self._policy.make_inputs
+        self.stepper = make_stepper(self._roles, self._policy.layout, learner, step, make_inputs)
+        self._watch = watch_for(learner.values, self._policy, self._policy)
+
     def _new_learner(self, parts: Parts, step: Step) -> Learner:
         policy, n_envs, rule = parts.policy, parts.setup.n_envs, parts.new_rule(parts.rules)
-        values, window = values_of(policy, policy), Window.empty(n_envs, min(parts.rules.n_steps, 15), policy.code)
+        values, window = (
+            values_of(policy, policy, policy.layout),
+            Window.empty(n_envs, min(parts.rules.n_steps, 15), policy.code),
+        )
         inputs = step.observations if policy.make_inputs is None else np.zeros((2, n_envs, len(policy.code)))
         shared = self._controls, parts.roles.rng, inputs, parts.roles.allowed, policy.layout.limits
         q = np.zeros(policy.n_outputs)
-        return Learner(values, parts.setup.actor, parts.target, rule, window, *shared, policy.ranges.recorder, q)
+        return Learner(values, parts.setup.actor, parts.target, rule, window, *shared, policy.recorder, q)
 
     @property
     def step_size(self) -> float:
@@ -108,8 +119,10 @@ class Run:
     def advance(self, progress: Progress, n_steps: int, n_episodes: int, interrupts: Interrupts) -> LastStep:
         """`Stepper.run`, which also reviews the ranges when that is due."""
         policy, stepper = self._policy, self.stepper
-        if isinstance(values := stepper.learner.values, NetworkValues) and not values.is_current():
-            stepper.bind(stepper.learner._replace(values=values_of(policy, policy)))
+        if self._watch is not None and not self._watch.is_current():
+            values = values_of(policy, policy, policy.layout)
+            self._start_stepper(stepper.learner._replace(values=values, recorder=policy.recorder), stepper.step)
+            stepper = self.stepper
         n_left, timesteps = self._steps_until_review(), progress.timesteps
         last_step = stepper.run(progress, n_steps, n_episodes, interrupts)
         if n_left < NEVER:

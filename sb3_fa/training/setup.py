@@ -22,10 +22,11 @@ class Store:
         self._arrays: dict[str, np.ndarray] = {}
         self._fills: dict[str, float] = {}
 
-    def array(self, name: str, shape: int | Sequence[int], fill: float) -> np.ndarray:
+    def array(self, name: str, shape: int | Sequence[int], fill: float, dtype: type = np.float64) -> np.ndarray:
         """The same one each time, unless another shape is asked for."""
         if name not in self._arrays or self._arrays[name].shape != np.broadcast_shapes(shape):
-            self._arrays[name] = np.full(shape, float(fill)) if fill else np.zeros(shape)
+            self._arrays[name] = np.full(shape, float(fill), dtype) if fill else np.zeros(shape, dtype)
+        self._arrays[name] = self._arrays[name].astype(dtype, copy=False)
         self._fills[name] = fill
         return self._arrays[name]
 

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import TypedDict
+from typing import Any, TypedDict
 
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
@@ -14,7 +14,7 @@ from sb3_fa.envs.vec_env import EPISODES_PER_CALL, CompiledVecEnv
 from sb3_fa.errors import divergence
 from sb3_fa.features.layout import Layout, first_invalid_row
 from sb3_fa.jit import Constant, runnable, specialise
-from sb3_fa.rules.learner import BAD_OBSERVATION, BAD_REWARD, DIVERGED, FULL, STEP_SIZE, Learner
+from sb3_fa.rules.learner import BAD_OBSERVATION, BAD_REWARD, DIVERGED, FULL, PAUSED, STEP_SIZE
 from sb3_fa.step import FINAL, NOW, RUNNING, STARTED, TERMINATED, TRUNCATED, Step
 from sb3_fa.training import loop
 from sb3_fa.training.interrupts import Interrupts
@@ -53,12 +53,14 @@ class LastStep(TypedDict):
 
 
 class Stepper(ABC):
-    """Steps an env and a learner."""
+    """Steps an env and a learner, which is a `Learner` or DQN's `Agent`."""
 
+    #: Lets the learner observe `step` as it is, and returns its status.
+    observe: Callable[[], int]
     #: Whether `run` goes on across the points at which the schedules are read, and reads them itself.
     reads_schedules = False
 
-    def __init__(self, env: VecEnv, layout: Layout, learner: Learner, step: Step) -> None:
+    def __init__(self, env: VecEnv, layout: Layout, learner: Any, step: Step) -> None:
         self.env, self.layout, self.step = env, layout, step
         self.bind(learner)
 
@@ -66,10 +68,10 @@ class Stepper(ABC):
     def run(self, progress: Progress, n_steps: int, n_episodes: int, interrupts: Interrupts) -> LastStep:
         """Take at least one vector step, and stop by either count."""
 
-    @abstractmethod
-    def _observe_start(self, timestep: int) -> int: ...
+    def _observe_start(self, timestep: int) -> int:
+        return self.observe()
 
-    def bind(self, learner: Learner) -> None:
+    def bind(self, learner: Any) -> None:
         """Tie the compiled code to this learner."""
         self.learner = learner
 
@@ -84,7 +86,7 @@ class Stepper(ABC):
         """Act on what the learner returned."""
         if status == FULL:
             self.bind(self.learner._replace(window=self.learner.window.restored(self.learner.window.snapshot())))
-        elif status:
+        elif status > 0:
             raise self._error(*divmod(status - 1, 4), timestep)
 
     def _error(self, env: int, fault_index: int, timestep: int) -> ValueError:
@@ -97,7 +99,7 @@ class Stepper(ABC):
         return ValueError(f"The observation at {where}, is invalid: {self.layout.describe_invalid(row)}.")
 
 
-def make_stepper(roles: Roles, layout: Layout, learner: Learner, step: Step, make_inputs: MakeInputs = None) -> Stepper:
+def make_stepper(roles: Roles, layout: Layout, learner: Any, step: Step, make_inputs: MakeInputs = None) -> Stepper:
     """The fastest way that suits the learner and the env."""
     if (
         type(roles.env) is CompiledVecEnv
@@ -114,16 +116,14 @@ class CompiledStepper(Stepper):
     env: CompiledVecEnv
     reads_schedules = True
 
-    def bind(self, learner: Learner) -> None:
+    def bind(self, learner: Any) -> None:
         super().bind(learner)
         self._simulator = self.env.simulator
-        sizes = [Constant(n) for n in (learner.allowed.shape[2], len(learner.q), self.layout.size)]
+        sizes = [Constant(n) for n in (learner.allowed.shape[2], learner.values.n_outputs, self.layout.size)]
         parts = self._simulator, learner, self.step, *sizes
         simulate: Callable[..., tuple[int, int]] = specialise(loop.simulate, *parts, 0, 0, is_long=True)
         self._simulate = functools.partial(simulate, *parts)
-
-    def _observe_start(self, timestep: int) -> int:
-        return self._simulate(0, 0)[1]
+        self.observe = lambda: simulate(*parts, 0, 0)[1]
 
     def run(self, progress: Progress, n_steps: int, n_episodes: int, interrupts: Interrupts) -> LastStep:
         env = self.env
@@ -152,22 +152,20 @@ class CompiledStepper(Stepper):
 class VecEnvStepper(Stepper):
     """For every VecEnv, with one call to the learner per vector step: compiled, or interpreted for a network."""
 
-    def __init__(self, roles: Roles, layout: Layout, learner: Learner, step: Step, make_inputs: MakeInputs) -> None:
+    def __init__(self, roles: Roles, layout: Layout, learner: Any, step: Step, make_inputs: MakeInputs) -> None:
         super().__init__(roles.env, layout, learner, step)
         self._roles, self._make_inputs = roles, make_inputs
         self._is_masked = roles.is_masked and roles.chooser is None
         self._masks = MaskReader(self.env, learner.allowed)
         self._needs_python = self._is_masked or bool(make_inputs or roles.supplied) or roles.counts_steps
 
-    def bind(self, learner: Learner) -> None:
+    def bind(self, learner: Any) -> None:
         super().bind(learner)
-        self._observe = functools.partial(
-            runnable(learner.values, loop.observe, learner, self.step), learner, self.step
-        )
+        self.observe = functools.partial(runnable(learner.values, loop.observe, learner, self.step), learner, self.step)
 
     def _observe_start(self, timestep: int) -> int:
         self._prepare([], timestep)
-        return self._observe()
+        return self.observe()
 
     def run(self, progress: Progress, n_steps: int, n_episodes: int, interrupts: Interrupts) -> LastStep:
         env, step, roles, write = self.env, self.step, self._roles, self.layout.write
@@ -184,14 +182,14 @@ class VecEnvStepper(Stepper):
                 self._note_endings(progress, dones, infos)
             if self._needs_python:
                 self._prepare(infos, progress.timesteps)
-            status = self._observe()
+            status = self.observe()
             if status:
                 self._settle(status, progress.timesteps)
             if has_ending:
                 step.endings.fill(RUNNING)
                 if progress.episodes >= last_episode:
                     break
-            if interrupts.is_pending:
+            if status == PAUSED or interrupts.is_pending:
                 break
         return {"actions": actions, "new_obs": new_obs, "rewards": rewards, "dones": dones, "infos": infos}
 

@@ -1,18 +1,20 @@
 """From the env that a user passes to the VecEnv that a model steps."""
 
+import functools
 import warnings
 from collections.abc import Hashable
 from typing import Any
 
 import gymnasium as gym
 from stable_baselines3.common.base_class import BaseAlgorithm, maybe_make_env
+from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs
 from stable_baselines3.common.vec_env.util import dict_to_obs
 
 from sb3_fa.envs.monitor import keep_returns_exact
-from sb3_fa.envs.vec_env import compiled_if_possible
+from sb3_fa.envs.vec_env import CompiledVecEnv, compiled_if_possible, is_compilable
 from sb3_fa.features.layout import Layout
 from sb3_fa.final_steps import keep_final_steps
 from sb3_fa.training.masks import report_final_masks
@@ -54,8 +56,21 @@ def normalized_keys(normalizer: VecNormalize | None) -> list[Hashable]:
 
 def vec_env_for(env: GymEnv | str, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
     """`as_vec_env`, with an id compiled where that is possible."""
-    made = compiled_if_possible(_make_env(env, verbose)) if isinstance(env, str) else env
-    return as_vec_env(made, verbose, monitor_wrapper)
+    return as_vec_env(made_if_named(env, verbose), verbose, monitor_wrapper)
+
+
+def made_if_named[Env](env: Env | str, verbose: int) -> Env | GymEnv:
+    return compiled_if_possible(_make_env(env, verbose)) if isinstance(env, str) else env
+
+
+def copies_of(env_id: str, n_envs: int) -> VecEnv:
+    """Compiled, where that is possible."""
+    template = _make_env(env_id, 0)
+    if is_compilable(template):
+        return CompiledVecEnv(template, n_envs)
+    template.close()
+    keep_returns_exact(env := make_vec_env(functools.partial(_make_env, env_id, 0), n_envs))
+    return env
 
 
 def _make_env(env_id: str, verbose: int) -> gym.Env:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import gymnasium as gym
 
 from sb3_fa import __version__
-from sb3_fa.configs import preset_file
+from sb3_fa.configs import AUTO, preset_file
 from sb3_fa.errors import require_extra
 from sb3_fa.zoo import flags, register
 
@@ -103,6 +103,11 @@ def _with_preset(words: list[str]) -> list[str]:
         return words
     if any(flag.startswith(("--conf", "-conf")) for flag in rest):
         raise ValueError("Give either --preset or --conf-file.")
+    if known.preset == AUTO:
+        parser.add_argument("--algo")
+        if parser.parse_known_args(rest)[0].algo not in ("fa_dqn", "deep_sarsa"):
+            raise ValueError("--preset auto needs --algo fa_dqn or deep_sarsa.")
+        return rest  # it is their default, but for Atari
     return [*rest, "--conf-file", str(preset_file(known.preset))]
 
 

@@ -1,27 +1,18 @@
 # The stored next actions are those of older policies, so the buffers are small.
-default: &default
+default:
   policy: MlpPolicy
-  n_timesteps: 300_000
-  n_envs: 4
+  policy_kwargs: {layer_norm: true, scaled: true}
+  n_timesteps: 200_000
   learning_rate: lin_0.001
-  buffer_size: 10_000
-  learning_starts: 1000
-  batch_size: 64
-  train_freq: 2
-  gradient_steps: 2
+  buffer_size: 100_000
+  learning_starts: 2000
+  batch_size: 32
+  train_freq: 4
   target_update_interval: 500
   exploration_fraction: 0.2
+  exploration_final_eps: 0.02
   n_steps: 5
   double: true
-
-CartPole-v1:
-  <<: *default
-  n_timesteps: 150_000
-  learning_rate: lin_0.002
-
-Acrobot-v1:
-  <<: *default
-  n_timesteps: 150_000
 
 # Untuned: the Zoo's settings for SB3's DQN.
 atari:

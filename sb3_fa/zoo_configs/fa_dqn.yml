@@ -1,36 +1,17 @@
-default: &default
+default:
   policy: MlpPolicy
-  n_timesteps: 300_000
-  n_envs: 4
+  policy_kwargs: {layer_norm: true, scaled: true}
+  n_timesteps: 200_000
   learning_rate: lin_0.001
   buffer_size: 100_000
-  learning_starts: 1000
-  batch_size: 64
-  train_freq: 2
-  gradient_steps: 2
+  learning_starts: 2000
+  batch_size: 32
+  train_freq: 4
   target_update_interval: 500
   exploration_fraction: 0.2
+  exploration_final_eps: 0.02
   n_steps: 5
   double: true
-
-CartPole-v1:
-  <<: *default
-  n_timesteps: 150_000
-  learning_rate: lin_0.002
-
-Acrobot-v1:
-  <<: *default
-  n_timesteps: 150_000
-
-MountainCar-v0:
-  <<: *default
-  # The velocity is too small for a network to notice until it is scaled.
-  normalize: {norm_obs: true, norm_reward: false}
-  learning_rate: lin_0.004
-  buffer_size: 50_000
-  exploration_fraction: 0.02
-  exploration_final_eps: 0.02
-  prioritized: true
 
 # Untuned: the Zoo's settings for SB3's DQN, with the buffer of the papers, which now fits in memory.
 atari:

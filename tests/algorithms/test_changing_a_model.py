@@ -14,6 +14,7 @@ from sb3_fa import Sarsa, make_compiled_vec_env
 from tests.helpers import EveryStep, Noise, Script, weights_of
 
 CAR = "MountainCar-v0"
+PLAIN = {"optimizer_class": th.optim.SGD}
 
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))])
@@ -83,7 +84,7 @@ def test_a_network_that_a_callback_replaces_is_the_one_that_learns():
 @pytest.mark.parametrize("is_frozen", [False, True])
 def test_a_change_to_the_network_from_a_callback_counts_as_one_between_runs(change, is_frozen):
     def start():
-        model = Sarsa("MlpPolicy", Noise(), 0.01, trace_decay=0.5, exploration_steps=0, seed=0)
+        model = Sarsa("MlpPolicy", Noise(), 0.01, trace_decay=0.5, exploration_steps=0, seed=0, policy_kwargs=PLAIN)
         model.policy.q_net.q_net[4].requires_grad_(not is_frozen)
         model.policy.q_net.q_net[0].bias.requires_grad_(not is_frozen)
         return model
@@ -96,7 +97,9 @@ def test_a_change_to_the_network_from_a_callback_counts_as_one_between_runs(chan
 
 
 def test_a_shared_layer_and_an_optimiser_of_the_head_alone_learn():
-    model = Sarsa("MlpPolicy", Noise(p_terminate=0, p_truncate=0), trace_decay=0.9, policy_kwargs={"net_arch": [8] * 3})
+    model = Sarsa(
+        "MlpPolicy", Noise(p_terminate=0, p_truncate=0), trace_decay=0.9, policy_kwargs=PLAIN | {"net_arch": [8] * 3}
+    )
     layers = model.policy.q_net.q_net
     layers[4] = layers[2]
     for parameters in (model.policy.parameters(), layers[6].parameters()):
@@ -106,7 +109,7 @@ def test_a_shared_layer_and_an_optimiser_of_the_head_alone_learn():
 
 
 def test_a_network_with_a_trace_may_change_its_size_between_runs():
-    model = Sarsa("MlpPolicy", CAR, trace_decay=0.9, policy_kwargs={"net_arch": [4]}).learn(20)
+    model = Sarsa("MlpPolicy", CAR, trace_decay=0.9, policy_kwargs=PLAIN | {"net_arch": [4]}).learn(20)
     layers = model.policy.q_net.q_net
     layers[0], layers[2] = th.nn.Linear(2, 9), th.nn.Linear(9, 3)
     model.policy.optimizer, before = th.optim.SGD(layers.parameters()), layers[2].bias.clone()

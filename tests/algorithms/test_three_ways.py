@@ -46,7 +46,8 @@ def test_the_compiled_loop_and_the_per_step_call_agree_bit_for_bit(algorithm, op
 
 @pytest.mark.parametrize(("algorithm", "options"), METHODS)
 def test_a_network_with_no_hidden_layer_learns_what_linear_features_do(algorithm, options):
-    network = algorithm("MlpPolicy", make_vec_env(Noise, 2), falling, seed=3, policy_kwargs={"net_arch": []}, **options)
+    plain = {"net_arch": [], "optimizer_class": th.optim.SGD}
+    network = algorithm("MlpPolicy", make_vec_env(Noise, 2), falling, seed=3, policy_kwargs=plain, **options)
     linear = algorithm("LinearPolicy", make_vec_env(Noise, 2), falling, seed=3, **options)
     layer = network.policy.q_net.q_net[0]
 

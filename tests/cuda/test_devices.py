@@ -101,7 +101,7 @@ def test_auto_goes_by_the_work_and_leaves_a_users_layers_where_sb3_puts_them(tmp
         pass
 
     small = DQN("MlpPolicy", Noise(), verbose=0).learn(120)
-    assert (type(small._pair.values).__name__, small.replay_buffer.device.type) == ("MlpValues", "cpu")
+    assert (type(small._pair.values).__name__, small.replay_buffer.device.type) == ("Mlp", "cpu")
     assert device_of(DQN("MlpPolicy", Noise(), batch_size=1024, policy_kwargs={"net_arch": [512, 512]})) == "cuda"
     assert device_of(DQN("MlpPolicy", Noise(), policy_kwargs={"features_extractor_class": Own})) == "cuda"
     for policy, env, place in (("MlpPolicy", Noise(), "cpu"), ("CnnPolicy", Sprites(), "cuda")):

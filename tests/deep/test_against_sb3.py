@@ -14,6 +14,7 @@ from stable_baselines3.common.torch_layers import FlattenExtractor
 
 from sb3_fa import DQN, Cnn2013, DeepSarsa, FrameReplayBuffer, Sarsa
 from sb3_fa.backends import convolutions
+from sb3_fa.rng import rng_state
 from tests.helpers import Noise, Sprites
 
 PAIR = spaces.Dict({"a": spaces.Box(0, 1, (2,)), "b": spaces.Discrete(3)})
@@ -26,10 +27,10 @@ class OwnExtractor(FlattenExtractor):
 
 
 SETUPS = {
-    "compiled": ("MlpPolicy", Noise, {}, "MlpValues"),
-    "compiled, clipped": ("MlpPolicy", Noise, {"max_grad_norm": 0.05}, "MlpValues"),
-    "compiled, n-step": ("MlpPolicy", Noise, {"n_steps": 3, "policy_kwargs": {"net_arch": [9, 8, 7]}}, "MlpValues"),
-    "compiled, one-hot": ("MlpPolicy", lambda: Noise(spaces.Discrete(5)), {}, "MlpValues"),
+    "compiled": ("MlpPolicy", Noise, {}, "Mlp"),
+    "compiled, clipped": ("MlpPolicy", Noise, {"max_grad_norm": 0.05}, "Mlp"),
+    "compiled, n-step": ("MlpPolicy", Noise, {"n_steps": 3, "policy_kwargs": {"net_arch": [9, 8, 7]}}, "Mlp"),
+    "compiled, one-hot": ("MlpPolicy", lambda: Noise(spaces.Discrete(5)), {}, "Mlp"),
     "tanh": (
         "MlpPolicy",
         Noise,
@@ -39,7 +40,7 @@ SETUPS = {
     "decay": ("MlpPolicy", Noise, {"policy_kwargs": {"optimizer_kwargs": {"weight_decay": 0.1}}}, "TorchValues"),
     "rmsprop": ("MlpPolicy", Noise, {"policy_kwargs": {"optimizer_class": th.optim.RMSprop}}, "TorchValues"),
     "extractor": ("MlpPolicy", Noise, {"policy_kwargs": {"features_extractor_class": OwnExtractor}}, "TorchValues"),
-    "dict": ("MultiInputPolicy", lambda: Noise(PAIR), {}, "TorchValues"),
+    "dict": ("MultiInputPolicy", lambda: Noise(PAIR), {}, "Mlp"),
     "sprites": ("CnnPolicy", Sprites, {"policy_kwargs": SMALL_CNN}, "TorchValues"),
     "noise": (
         "CnnPolicy",
@@ -51,14 +52,9 @@ SETUPS = {
 }
 
 
-class Draws:
-    """Gives our model the rows that SB3's buffer draws from the global generator."""
-
-    def __init__(self, n_rows):
-        self.n_rows = n_rows
-
-    def random(self, n):
-        return (np.random.randint(0, self.n_rows, size=n) + 0.5) / self.n_rows
+def draw_as_we_do(buffer, seed):
+    rng = np.random.default_rng(seed)
+    buffer.sample = lambda n, env: buffer._get_samples((rng.random(n) * buffer.size()).astype(int), env)
 
 
 @pytest.mark.parametrize("setup", SETUPS)
@@ -73,9 +69,9 @@ def test_100_updates_match_stock_dqn(setup, tmp_path):
     ours = DQN.load(tmp_path / "stock", make_env())
     ours.load_replay_buffer(tmp_path / "buffer")
     ours.set_logger(Logger(None, []))
-    ours._rng, first = Draws(150), stock.q_net.parameters_to_vector()
+    ours._rng[:], first = rng_state(1), stock.q_net.parameters_to_vector()
+    draw_as_we_do(stock.replay_buffer, 1)
     for model in (stock, ours):
-        np.random.seed(1)
         model.train(100, 16)
     assert (type(ours._pair.values).__name__, type(ours.replay_buffer).__module__) == (backend, "sb3_fa.replay.buffer")
     # Adam moves a weight by the sign of a tiny gradient, so the distance is judged over all weights.

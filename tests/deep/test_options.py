@@ -75,11 +75,11 @@ def test_the_options_combine_as_a_naive_update_does(flags, activation):
         "MlpPolicy", env, 0.01, gamma=0.9, **QUICK, **options, **constant_epsilon(0.3)
     )
     model.learn(56)
-    assert type(model._pair.values).__name__ == ("MlpValues" if activation is th.nn.ReLU else "TorchValues")
+    assert type(model._pair.values).__name__ == ("Mlp" if activation is th.nn.ReLU else "TorchValues")
     rng, network = copy.deepcopy(model._rng), copy.deepcopy(model.q_net)
     _, rows, weights = model._draw(64, 0.4)
     loss, errors = naive_loss(model, network, env.log, rows, weights)
-    model._rng = rng
+    model._rng[:] = rng
     model.train(1, 64)
     assert model.logger.name_to_value["train/loss"] == pytest.approx(loss.item(), rel=1e-5)
     expected = th.autograd.grad(loss, list(network.parameters()))
@@ -97,7 +97,7 @@ def test_a_linear_policy_takes_the_mean_step(policy, scale):
     bootstraps = model.q_net_target.q_values(batch.next_observations).max(axis=1)
     x, taken = model.policy.features(batch.observations), np.eye(3)[batch.actions[:, 0]]
     errors = batch.rewards + 0.9 * ~batch.terminated * bootstraps - (x @ weights * taken).sum(axis=1)
-    model._rng = rng
+    model._rng[:] = rng
     model.train(1, 16)
     np.testing.assert_allclose(model.policy.weights, weights + 0.3 * scale * x.T @ (2 * errors[:, None] * taken) / 16)
 

@@ -67,7 +67,7 @@ def test_arguments_replace_the_presets_and_faults_are_named():
     assert (
         type(model.policy.optimizer).__name__ == "RMSprop2015" and model.observation_space.atari_preprocessing["crop"]
     )
-    with pytest.raises(ValueError, match="Choose from: dqn2013, dqn2015, laptop"):
+    with pytest.raises(ValueError, match="Choose from: auto, dqn2013, dqn2015, laptop"):
         DQN.from_preset("ram", PONG)
     with pytest.raises(ValueError, match="Did you mean `gamma`"):
         short(gama=0.5)

@@ -32,7 +32,7 @@ def test_a_small_policy_learns_and_loads_on_the_cpu(algorithm, policy, tmp_path)
 @pytest.mark.parametrize("buffer_class", [None, ReplayBuffer])
 def test_a_small_dqn_is_compiled_and_says_where_it_runs(buffer_class, capsys):
     model = new(DQN, "MlpPolicy", Noise(), replay_buffer_class=buffer_class, verbose=1).learn(8)
-    assert (type(model._pair.values).__name__, model.replay_buffer.device.type) == ("MlpValues", "cpu")
+    assert (type(model._pair.values).__name__, model.replay_buffer.device.type) == ("Mlp", "cpu")
     assert "Using cpu device" in capsys.readouterr().out
 
 

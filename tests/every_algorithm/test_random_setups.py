@@ -165,6 +165,6 @@ def test_replay(algorithm):
             target += model.gamma ** len(ahead) * (not ahead[-1].terminated) * bootstrap
             x = setup.gradient(rest[0].observation, rest[0].action)
             change += STEP_SIZE / 2 * np.clip(target - weights_of(model) @ x, -1, 1) * x / 8
-        expected, model._rng, model.max_grad_norm = weights_of(model) + change, rng, np.inf
+        expected, model._rng[:], model.max_grad_norm = weights_of(model) + change, rng, np.inf
         model.train(1, 8)
         np.testing.assert_allclose(weights_of(model), expected, atol=1e-6)

@@ -1,11 +1,11 @@
 """DQN's steps in the env: exploring, checking what comes back, and storing it."""
 
 import operator
+from abc import abstractmethod
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from stable_baselines3.common.base_class import maybe_make_env
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.type_aliases import GymEnv, RolloutReturn, TrainFreq, TrainFrequencyUnit
@@ -16,8 +16,10 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs
 from sb3_fa.data.transitions import map_parts, parts_of, space_parts
 from sb3_fa.features.layout import Layout
 from sb3_fa.policies.linear import FeaturePolicy
+from sb3_fa.policies.scaling import note_steps, scaling_modules
 from sb3_fa.replay import ArrayReplayBuffer
 from sb3_fa.replay.originals import original_observations, original_rewards, with_finals
+from sb3_fa.rng import uniforms
 from sb3_fa.rules.actors import act_on_rows
 from sb3_fa.step import FINAL, NOW
 from sb3_fa.training.deep.networks import Networks, is_finite
@@ -26,33 +28,39 @@ from sb3_fa.training.interrupts import Interrupts
 from sb3_fa.training.masks import MaskReader
 from sb3_fa.training.schedules import falling
 from sb3_fa.training.setup import Store
-from sb3_fa.training.wrapping import as_vec_env, normalized_keys
+from sb3_fa.training.steppers import LastStep
+from sb3_fa.training.wrapping import normalized_keys, vec_env_for
 
 
 class Acting(Networks):
     """Keeps SB3's order of events and its hooks, so that callbacks and subclasses see what they do there."""
 
     exploration_steps: int | None
-    _rng: np.random.Generator
+    _rng: np.ndarray
     _interrupts: Interrupts
     _store: Store
     _masks: MaskReader | None = None
     _has_own_predict = False
     #: False for a trained model, which follows its own policy while its buffer fills again.
     _starts_at_random = True
+    #: The vector steps of the rollout under way.
+    _steps_since_training = 0
+    _is_scaled = False
     _last_obs: Any
+    replay_buffer: Any
     _allowed: np.ndarray
 
     @staticmethod
     def _wrap_env(env: GymEnv | str, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
-        return as_vec_env(maybe_make_env(built_if_atari(env), verbose), verbose, monitor_wrapper)
+        return vec_env_for(built_if_atari(env), verbose, monitor_wrapper)
 
     def set_env(self, env: Any, force_reset: bool = True) -> None:
         super().set_env(game_as_before(env, self.observation_space, self.n_envs), force_reset)
 
     def _start_acting(self, env: VecEnv) -> None:
         self._cached_pair = self._masks = None
-        self._allowed = np.ones((2, env.num_envs, self.action_space.n), dtype=bool)
+        self._allowed.fill(True)
+        self._is_scaled = bool(scaling_modules(self.policy))
         self._has_own_predict = type(self).predict is not Networks.predict or not self._acts_on_values
         parts = parts_of(space_parts(self.observation_space)).items()
         self._discrete_parts = [(key, Layout(part)) for key, part in parts if not isinstance(part, spaces.Box)]
@@ -63,6 +71,7 @@ class Acting(Networks):
         if env.has_attr("action_masks"):
             self._masks = MaskReader(env, self._allowed)
             self._masks.read([], [])
+            self.replay_buffer.keep_masks()
         self._match_normalization()
 
     def _match_normalization(self) -> None:
@@ -99,16 +108,14 @@ class Acting(Networks):
             if is_random or np.random.rand() < epsilon:
                 return super()._sample_action(self.num_timesteps + 1, action_noise, n_envs)
             epsilon = 0.0
-        draws = self._rng.random(len(self._allowed[NOW]))
-        explores = max(draws.tolist()) < epsilon
         # Each `train` checks that the pair is current, which takes too long for each step.
-        pair = self._cached_pair or self._pair
-        q = self._allowed[NOW] if explores else pair.evaluate(self._last_obs)
-        actions = np.empty(len(draws), dtype=np.int64)
-        act_on_rows(
-            q.astype(np.float64).reshape(self._allowed.shape[1:]), self._allowed[NOW], float(epsilon), draws, actions
-        )
-        actions = actions + self.action_space.start if self.action_space.start else actions
+        if self._cached_pair is not None and self._cached_pair.agent is not None:
+            indices = self._cached_pair.agent.act(self._last_obs, epsilon)
+        else:
+            allowed, draws, indices = self._allowed[NOW], uniforms(self._rng, self.n_envs), np.empty(self.n_envs, int)
+            q = allowed if max(draws.tolist()) < epsilon else self._evaluate(self._last_obs)
+            act_on_rows(q.astype(np.float64).reshape(allowed.shape), allowed, float(epsilon), draws, indices)
+        actions = self._actions.at(indices)
         return actions, actions
 
     def _check_step(self, observations: VecEnvObs, rewards: np.ndarray, infos: list[dict]) -> None:
@@ -152,18 +159,23 @@ class Acting(Networks):
         assert env.num_envs == 1 or train_freq.unit == TrainFrequencyUnit.STEP, (
             "You must use only one env when doing episodic training."
         )
-        num_collected_steps, first_episode, continue_training = 0, self._episode_num, True
+        first_episode, continue_training = self._episode_num, True
         callback.on_rollout_start()
         while continue_training and should_collect_more_steps(
-            train_freq, num_collected_steps, num_collected_episodes := self._episode_num - first_episode
+            train_freq, self._steps_since_training, num_collected_episodes := self._episode_num - first_episode
         ):
             self._interrupts.hold()
-            actions, buffer_actions = self._sample_action(learning_starts, action_noise, env.num_envs)
-            new_obs, rewards, dones, infos = env.step(actions)
-            self.num_timesteps += env.num_envs
-            num_collected_steps += 1
+            if (last_step := self._take_steps(env, train_freq, log_interval)) is None:
+                actions, buffer_actions = self._sample_action(learning_starts, action_noise, env.num_envs)
+                new_obs, rewards, dones, infos = env.step(actions)
+                self.num_timesteps += env.num_envs
+            else:
+                actions = buffer_actions = last_step["actions"]
+                new_obs, rewards = last_step["new_obs"], last_step["rewards"]
+                dones, infos = last_step["dones"], last_step["infos"]
             self._check_step(new_obs, rewards, infos)
-            if self._masks is not None:
+            num_collected_steps = self._steps_since_training = self._steps_since_training + 1
+            if self._masks is not None and last_step is None:
                 self._masks.read([i for i, info in enumerate(infos) if info.get("TimeLimit.truncated")], infos)
             callback.update_locals(locals())
             try:
@@ -173,9 +185,15 @@ class Acting(Networks):
                 self._interrupts.hold()
                 self._finish_step(replay_buffer, buffer_actions, new_obs, rewards, dones, infos, log_interval)
             self._interrupts.release()
+        n_timesteps = self._steps_since_training * env.num_envs
         if continue_training:
+            self._steps_since_training = 0
             callback.on_rollout_end()
-        return RolloutReturn(num_collected_steps * env.num_envs, self._episode_num - first_episode, continue_training)
+        return RolloutReturn(n_timesteps, self._episode_num - first_episode, continue_training)
+
+    @abstractmethod
+    def _take_steps(self, env: VecEnv, train_freq: TrainFreq, log_interval: int | None) -> LastStep | None:
+        """Run ahead in compiled code, if that is possible, up to a step that is yet to be checked and stored."""
 
     def _finish_step(
         self, buffer: Any, actions: Any, new_obs: Any, rewards: Any, dones: Any, infos: Any, log_interval: int | None
@@ -183,9 +201,11 @@ class Acting(Networks):
         self._update_info_buffer(infos, dones)
         self._store_transition(buffer, actions, new_obs, rewards, dones, infos)
         if self._masks is not None:
-            buffer.add_next_masks(np.where(dones[:, None], self._allowed[FINAL], self._allowed[NOW]))
+            buffer.keep_masks()[buffer.pos - 1] = np.where(dones[:, None], self._allowed[FINAL], self._allowed[NOW])
         if self._features is not None:
             self._follow_ranges(self._features, new_obs)
+        elif self._is_scaled:
+            note_steps(self.policy, self._layout.rows_of(new_obs), rewards)
         self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps)
         self._on_step()
         for _ in range(sum(dones.tolist())):
@@ -215,9 +235,7 @@ class Acting(Networks):
         replay_buffer.add(self._last_original_obs, next_obs, buffer_action, reward, dones, infos)
         self._last_original_obs, self._last_obs = now, kept
 
-    def _on_step(self) -> None:
-        super()._on_step()
-        if self.exploration_steps is not None or self.exploration_fraction == 0:
-            ends = self.exploration_initial_eps, self.exploration_final_eps
-            self.exploration_rate = falling(*ends, self.num_timesteps, self.exploration_steps or 0)
-            self.logger.record("rollout/exploration_rate", self.exploration_rate)
+    def _exploration_at(self, timestep: int, progress_remaining: float) -> float:
+        if self.exploration_steps is None and self.exploration_fraction:
+            return self.exploration_schedule(progress_remaining)
+        return falling(self.exploration_initial_eps, self.exploration_final_eps, timestep, self.exploration_steps or 0)

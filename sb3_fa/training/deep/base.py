@@ -2,7 +2,6 @@
 
 import json
 import math
-from abc import abstractmethod
 from collections.abc import Iterable
 from typing import Any, Self
 
@@ -11,15 +10,13 @@ import torch as th
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.preprocessing import preprocess_obs
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
-from stable_baselines3.common.utils import FloatSchedule
 from stable_baselines3.dqn.dqn import DQN as StockDQN
+from stable_baselines3.dqn.policies import DQNPolicy
 
-from sb3_fa.backends import updating
+from sb3_fa.configs import AUTO
 from sb3_fa.data.transitions import parts_of, space_parts
 from sb3_fa.errors import (
-    DivergenceError,
     argument_names,
     check_count,
     check_flag,
@@ -27,39 +24,35 @@ from sb3_fa.errors import (
     check_names,
     check_number,
 )
+from sb3_fa.features.actions import Actions
+from sb3_fa.features.layout import Layout
 from sb3_fa.files import Destination, atomic_write
 from sb3_fa.pickles import Missing, require
 from sb3_fa.policies import ValuePolicy
-from sb3_fa.policies.base import count_weights
-from sb3_fa.policies.deep import CentredCnn
 from sb3_fa.policies.devices import is_auto
+from sb3_fa.policies.network import has_images
 from sb3_fa.policies.normalizing import observation_normalizer
-from sb3_fa.replay import ArrayReplayBuffer
-from sb3_fa.rules.actors import GreedyActor
+from sb3_fa.rng import rng_state, state_of
 from sb3_fa.rules.batch import LOSSES
-from sb3_fa.rules.targets import Target, checked_target, has_own
 from sb3_fa.training.checkpoint import append_state, open_checkpoint
-from sb3_fa.training.deep.filling import Filling
-from sb3_fa.training.deep.memory import STOCK_BUFFERS, Memory
-from sb3_fa.training.deep.networks import as_completed
-from sb3_fa.training.deep.pair import Pair
+from sb3_fa.training.deep.chunks import Chunks
+from sb3_fa.training.deep.memory import STOCK_BUFFERS
+from sb3_fa.training.deep.networks import OUR_OPTIONS, as_completed
 from sb3_fa.training.deep.presets import preset_arguments
 from sb3_fa.training.games import built_if_atari, game_as_saved
 from sb3_fa.training.interrupts import Interrupts
 from sb3_fa.training.options import check_keywords
 from sb3_fa.training.placement import Placement
-from sb3_fa.training.schedules import checked_step_size, constant_of
-from sb3_fa.training.setup import Setup, Store
-from sb3_fa.training.wrapping import check_env_fits
+from sb3_fa.training.schedules import constant_of
+from sb3_fa.training.setup import Store
+from sb3_fa.training.wrapping import check_env_fits, made_if_named
 
 _SB3_RATE = 1e-4
 # A batch's mean update bears a far greater step than a single sample's.
 _LINEAR_RATE_FACTOR = 10
-_LEAST_PRIORITY = 1e-6
-_IMAGES_TO_MEASURE = 1500
 
 
-class ReplayAlgorithm(Memory, Filling, Placement):
+class ReplayAlgorithm(Chunks, Placement):
     """SB3's DQN, with its arguments, defaults, schedule and logs, and these besides.
 
     :param double: the online network chooses the next action, and the target network values it.
@@ -114,11 +107,13 @@ class ReplayAlgorithm(Memory, Filling, Placement):
         self.double, self.dueling, self.prioritized, self.loss = double, dueling, prioritized, loss
         self.exploration_steps = exploration_steps
         self.priority_exponent, self.importance_exponent = priority_exponent, importance_exponent
-        self._rng, self._predicting_rng = np.random.default_rng().spawn(2)
+        self._rng, self._predicting_rng = rng_state(None), np.random.default_rng()
         self._interrupts, self._store = Interrupts(), Store()
-        self._is_ready_to_update, self._chooses_device = False, is_auto(device)
+        self._chooses_device = is_auto(device)
         stock = {name: given[name] for name in argument_names(StockDQN)}
-        super().__init__(**{**stock, "env": built_if_atari(env), "_init_setup_model": False})
+        if policy == "MlpPolicy" and not OUR_OPTIONS.isdisjoint(policy_kwargs or ()):
+            stock["policy"] = DQNPolicy  # SB3 refuses the name for a Dict, which ours takes
+        super().__init__(**{**stock, "env": made_if_named(built_if_atari(env), verbose), "_init_setup_model": False})
         if _init_setup_model:
             self._setup_model()
             if learning_rate is _SB3_RATE and self._features is not None:
@@ -129,14 +124,17 @@ class ReplayAlgorithm(Memory, Filling, Placement):
 
     @classmethod
     def from_preset(cls, name: str, env: GymEnv | str, n_envs: int | None = None, **kwargs: Any) -> Self:
-        """A model for an Atari game with a named config, as `sb3-fa train --preset` builds it.
+        """A model with a named config, as `sb3-fa train --preset` builds it.
 
-        :param name: "laptop", "dqn2013" or "dqn2015".
-        :param env: the game's id, or an env that shows stacked 84×84 frames.
+        :param name: "auto", for vector observations in any units; or for Atari, "laptop", "dqn2013" or "dqn2015".
+        :param env: an id or an env. For Atari, one that shows stacked 84×84 frames.
         :param n_envs: how many envs to build from the id. By default, the preset's.
         :param kwargs: replace the preset's arguments. `policy_kwargs` are added to its own.
         """
-        return cls(**preset_arguments(name, env, n_envs, kwargs))
+        model = cls(**preset_arguments("deep_sarsa" if cls.needs_next_actions else "fa_dqn", name, env, n_envs, kwargs))
+        if name == AUTO and has_images(model.observation_space):
+            raise ValueError("The preset 'auto' is for vector observations. For images, use 'laptop' or a `CnnPolicy`.")
+        return model
 
     @classmethod
     def argument_names(cls) -> set[str]:
@@ -179,6 +177,8 @@ class ReplayAlgorithm(Memory, Filling, Placement):
     def _setup_model(self) -> None:
         self._check_arguments()
         self._choose_policy_class()
+        self._layout, self._actions = Layout(self.observation_space), Actions(self.action_space)
+        self._allowed = np.ones((2, self.n_envs, self._actions.n), dtype=bool)
         super()._setup_model()
         # SB3 would divide by a fraction of 0.
         self.exploration_schedule.end_fraction = self.exploration_fraction or 1.0  # type: ignore[attr-defined]
@@ -187,7 +187,8 @@ class ReplayAlgorithm(Memory, Filling, Placement):
         """Seed what SB3 does, and the model's own generators for exploring, for replay and for `predict`."""
         super().set_random_seed(seed)
         if seed is not None:
-            self._rng, self._predicting_rng = np.random.default_rng(seed).spawn(2)
+            learning, predicting = np.random.SeedSequence(seed).spawn(2)
+            self._rng[:], self._predicting_rng = rng_state(learning), np.random.default_rng(predicting)
 
     def _setup_learn(self, total_timesteps: int, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
         if self.env is None:
@@ -203,6 +204,7 @@ class ReplayAlgorithm(Memory, Filling, Placement):
             total_timesteps = math.ceil(check_number("total_timesteps", total_timesteps, 0))
         started = super()._setup_learn(total_timesteps, *args, **kwargs)
         self._start_acting(self.env)
+        self._start_chunks(started[1])
         self._prepared_pair(self.batch_size)
         self._is_ready_to_update = False
         return started
@@ -219,85 +221,17 @@ class ReplayAlgorithm(Memory, Filling, Placement):
         """As in SB3. Ctrl-C stops it between two steps or updates, in a state that can be saved and resumed."""
         name = tb_log_name or self._algorithm_name()
         self._interrupts = Interrupts()
+        self._steps_since_training *= not reset_num_timesteps
         try:
             with self._interrupts:
                 super().learn(total_timesteps, callback, log_interval, name, reset_num_timesteps, progress_bar)
         finally:
-            self._interrupts = Interrupts()
+            self._interrupts, self._pacer = Interrupts(), None
             if isinstance(self.policy, ValuePolicy):
                 self.policy.exploration_rate = self.exploration_rate
         if self._features is not None and self.num_timesteps:
             self.policy.warn_if_warming_up(self.n_envs)
         return self
-
-    def train(self, gradient_steps: int, batch_size: int = 100) -> None:
-        self._prepare_to_train(gradient_steps * batch_size)
-        if self._is_warming_up:
-            return
-        if not self._is_ready_to_update:
-            self._get_ready_to_update()
-        pair, progress, step_size, total = (
-            self._prepared_pair(batch_size),
-            self._current_progress_remaining,
-            math.nan,
-            0.0,
-        )
-        if self._features is not None or type(self)._update_learning_rate is StockDQN._update_learning_rate:
-            self.logger.record("train/learning_rate", step_size := checked_step_size(self.lr_schedule, progress))
-        else:
-            self._update_learning_rate(self.policy.optimizer)
-        beta = 0.0
-        if self.prioritized:
-            beta = check_number("importance_exponent", FloatSchedule(self.importance_exponent)(max(progress, 0)), 0)
-        with updating(pair.values, batch_size):
-            for _ in range(gradient_steps):
-                self._interrupts.hold()
-                total += self._update(pair, batch_size, step_size, beta)
-                self._n_updates += 1
-                self._interrupts.release()
-        self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
-        self.logger.record("train/loss", total / max(gradient_steps, 1))
-
-    def _get_ready_to_update(self) -> None:
-        if isinstance(self.replay_buffer, ArrayReplayBuffer):
-            self.replay_buffer.check_room(self._total_timesteps - self.num_timesteps)
-        extractor = getattr(self.q_net, "features_extractor", None)
-        if isinstance(extractor, CentredCnn) and not extractor.is_measured:
-            seen = th.as_tensor(self._draw(_IMAGES_TO_MEASURE, 0.0)[0].observations, device=self.device)
-            images = preprocess_obs(seen, self.observation_space, self.q_net.normalize_images)
-            for network in (self.q_net, self.q_net_target):
-                network.features_extractor.measure(images)  # type: ignore[operator]
-        self._is_ready_to_update = True
-
-    @abstractmethod
-    def new_target(self, setup: Setup) -> Target:
-        """What completes each return. Override it for [a rule of your own](own-rules.md)."""
-
-    def _prepared_pair(self, batch_size: int) -> Pair:
-        if (pair := self._cached_pair) is None or not pair.is_current(self.policy, with_frozen=True):
-            self._cached_pair = None
-            pair = self._pair
-        settings = (batch_size, self.double, self.loss, self.max_grad_norm)
-        if pair.prepared_for != settings:
-            sizes = self.n_envs, pair.values.n_outputs, count_weights(self.q_net)
-            target = checked_target(self.new_target(Setup(self._store, *sizes, GreedyActor())))
-            if has_own(target, "emphasis"):
-                raise ValueError("A target's `emphasis` does not combine with replay, which shuffles steps.")
-            pair.prepare(target, batch_size, LOSSES[self.loss], float(self.max_grad_norm))
-            pair.prepared_for = settings
-        return pair
-
-    def _update(self, pair: Pair, batch_size: int, step_size: float, importance_exponent: float) -> float:
-        samples, rows, weights = self._draw(batch_size, importance_exponent)
-        if (loss := pair.update(samples, weights, step_size, self.exploration_rate)) == math.inf:
-            raise DivergenceError(
-                f"The values diverged at timestep {self.num_timesteps}. Lower `learning_rate` or `gamma`, "
-                "raise `target_update_interval`, or scale the rewards and observations."
-            )
-        if weights is not None:
-            priorities = (np.abs(pair.batch.errors) + _LEAST_PRIORITY) ** self.priority_exponent
-            self.replay_buffer.priorities.assign(rows, priorities)
-        return loss
 
     @classmethod
     def _algorithm_name(cls) -> str:
@@ -306,14 +240,14 @@ class ReplayAlgorithm(Memory, Filling, Placement):
     def _excluded_save_params(self) -> list[str]:
         ours = ["_rng", "_predicting_rng", "_interrupts", "_masks", "_cached_pair", "_is_ready_to_update"]
         ours += ["_has_own_predict", "_features", "_allowed", "_discrete_parts", "_starts_at_random"]
-        ours += ["_saved_normalizer", "_store"]
+        ours += ["_saved_normalizer", "_store", "_layout", "_actions", "_reader"]
         return [*super()._excluded_save_params(), *ours]
 
     def save(
         self, path: Destination, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None
     ) -> None:
         """Save the model as SB3 does, with a format version. The old file survives a failure."""
-        state = {"rng": json.dumps(self._rng.bit_generator.state), "exploration_rate": self.exploration_rate}
+        state = {"rng": self._rng, "exploration_rate": self.exploration_rate}
         with atomic_write(path, default_suffix=".zip") as file:
             super().save(file, exclude, include)
             arrays = {name: np.array(value) for name, value in state.items()} | self._store.snapshot()
@@ -356,7 +290,8 @@ class ReplayAlgorithm(Memory, Filling, Placement):
         model._refuse_unused_on_load(kwargs)
         model._store.restore(state)
         if state and "seed" not in kwargs:
-            model._rng.bit_generator.state = json.loads(state["rng"].item())
+            is_text = checkpoint.header["format"] == 1
+            model._rng[:] = state_of(json.loads(state["rng"].item())) if is_text else state["rng"]
         if isinstance(model.policy, ValuePolicy):
             model.policy.exploration_rate = model.exploration_rate
         return model

@@ -2,17 +2,19 @@
 
 from typing import Any
 
+import numpy as np
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_fa.data import as_transitions
+from sb3_fa.data import Transitions, as_transitions
+from sb3_fa.policies.scaling import note_steps, units_of
+from sb3_fa.rules.networks.units import COUNT
 from sb3_fa.training.deep.acting import Acting
 
 
 class Filling(Acting):
-    """Linear features take their ranges from such a buffer, as they do from the data of a `fit`."""
+    """Features take their ranges from such a buffer, and a scaled network its units, as they do in a `fit`."""
 
-    replay_buffer: Any
     _is_in_learn, _n_drawn_since_review = False, 0
 
     def learn(self, *args: Any, **kwargs: Any) -> Any:
@@ -40,22 +42,34 @@ class Filling(Acting):
         if self._is_warming_up or (is_due and self._n_stored):
             self._n_drawn_since_review = 0
             self._take_ranges_from_buffer()
+        self._take_units_from_buffer()
 
     def _start_acting(self, env: VecEnv) -> None:
         super()._start_acting(env)
         if self._is_warming_up and self._n_stored >= self.policy.warmup_length(self.n_envs):
             self._take_ranges_from_buffer()
+        self._take_units_from_buffer()
 
     @property
     def _n_stored(self) -> int:
         return self.replay_buffer.size() * self.n_envs
 
     def _take_ranges_from_buffer(self) -> None:
-        observations, normalizer = as_transitions(self.replay_buffer).observations, self._vec_normalize_env
-        rows = self.policy.layout.rows_of(normalizer.normalize_obs(observations) if normalizer else observations)
-        self.policy.layout.check(rows)
-        if self.policy.see_data([rows], reset=True):
+        if self.policy.see_data([self._rows_seen(as_transitions(self.replay_buffer))], reset=True):
             self._move_with_ranges()
+
+    def _take_units_from_buffer(self) -> None:
+        """If it holds over twice the steps that they come from."""
+        if (units := units_of(self.policy)).is_on and self._n_stored > 2 * units.rewards[COUNT]:
+            data, normalizer = as_transitions(self.replay_buffer), self._vec_normalize_env
+            rewards = normalizer.normalize_reward(data.rewards) if normalizer else data.rewards
+            note_steps(self.policy, self._rows_seen(data), rewards)
+
+    def _rows_seen(self, data: Transitions) -> np.ndarray:
+        normalizer = self._vec_normalize_env
+        rows = self._layout.rows_of(normalizer.normalize_obs(data.observations) if normalizer else data.observations)
+        self._layout.check(rows)
+        return rows
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "_is_in_learn"]

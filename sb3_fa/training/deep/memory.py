@@ -9,16 +9,17 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
-from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.dqn.dqn import DQN as StockDQN
 from stable_baselines3.her import HerReplayBuffer
 
-from sb3_fa.data.transitions import map_parts, parts_of, space_parts
+from sb3_fa.data.transitions import map_parts
 from sb3_fa.features.layout import Layout
 from sb3_fa.files import Destination, atomic_write, with_default_suffix
 from sb3_fa.policies import ValuePolicy
+from sb3_fa.policies.network import has_images
 from sb3_fa.replay import ArrayReplayBuffer, FrameReplayBuffer
 from sb3_fa.replay.buffer import Samples
+from sb3_fa.rng import uniforms
 from sb3_fa.training.unused import RefusesUnused, Unused
 
 STOCK_BUFFERS = (ReplayBuffer, DictReplayBuffer, NStepReplayBuffer)
@@ -32,14 +33,13 @@ class Memory(StockDQN, RefusesUnused):
     action_space: spaces.Discrete
     replay_buffer: Any
     prioritized: bool
-    _rng: np.random.Generator
+    _rng: np.ndarray
 
     def _own_buffer_class(self) -> Any:
         """The class to use, or None if it is not one of ours."""
         if self.replay_buffer_class is not None:
             return self.replay_buffer_class if issubclass(self.replay_buffer_class, ArrayReplayBuffer) else None
-        parts = parts_of(space_parts(self.observation_space))
-        if any(map(is_image_space, parts.values())):
+        if has_images(self.observation_space):
             return FrameReplayBuffer
         return None if self.optimize_memory_usage else ArrayReplayBuffer
 
@@ -101,6 +101,10 @@ class Memory(StockDQN, RefusesUnused):
         is_ours = issubclass(cls, ArrayReplayBuffer)
         return is_ours and (cls.sample, cls._get_samples) == (ReplayBuffer.sample, ArrayReplayBuffer._get_samples)
 
+    @property
+    def _n_steps_drawn(self) -> int:
+        return self.replay_buffer_kwargs.get("n_steps", self.n_steps)
+
     def _check_buffer(self) -> None:
         if self._draws_itself:
             return
@@ -119,15 +123,12 @@ class Memory(StockDQN, RefusesUnused):
         buffer, normalizer = self.replay_buffer, self._vec_normalize_env
         if not self._draws_itself:
             return self._sampled_as_in_sb3(batch_size), None, None
-        if buffer.size() == 0:
-            raise ValueError("The replay buffer is empty.")
-        draws, weights = self._rng.random(batch_size), None
+        draws, weights = uniforms(self._rng, batch_size), None
         if self.prioritized:
             rows, weights = buffer.prioritize().draw(draws, importance_exponent)
         else:
             rows = (draws * (buffer.size() * buffer.n_envs)).astype(np.int64)
-        n_steps = self.replay_buffer_kwargs.get("n_steps", self.n_steps)
-        return buffer.batch(rows, n_steps, self.gamma, normalizer, self.needs_next_actions), rows, weights
+        return buffer.batch(rows, self._n_steps_drawn, self.gamma, normalizer, self.needs_next_actions), rows, weights
 
     def _sampled_as_in_sb3(self, batch_size: int) -> Samples:
         samples = self.replay_buffer.sample(batch_size, env=self._vec_normalize_env)
@@ -176,4 +177,4 @@ class Memory(StockDQN, RefusesUnused):
         if cls is not None and type(buffer) in STOCK_BUFFERS:
             self.replay_buffer = buffer = cls.copied(buffer)
         if isinstance(buffer, ArrayReplayBuffer):
-            buffer.n_steps, buffer.gamma = self.replay_buffer_kwargs.get("n_steps", self.n_steps), self.gamma
+            buffer.n_steps, buffer.gamma = self._n_steps_drawn, self.gamma

@@ -1,7 +1,9 @@
 """Building DQN's policy and its target, and asking them for values and actions."""
 
 import copy
+import functools
 import math
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,20 +13,27 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.dqn.dqn import DQN as StockDQN
 from stable_baselines3.dqn.policies import DQNPolicy, QNetwork
 
+from sb3_fa.backends import TorchValues
 from sb3_fa.data.transitions import Field, map_parts, parts_of, space_parts
 from sb3_fa.errors import check_names
+from sb3_fa.features.actions import Actions
+from sb3_fa.features.layout import Layout
 from sb3_fa.policies import POLICY_ALIASES, ValuePolicy
 from sb3_fa.policies.base import Masks, choose_actions, masked
+from sb3_fa.policies.compiled import ROWS_PER_PASS, Evaluator, is_plain
 from sb3_fa.policies.deep import Cnn2013Policy, DuelingHead, dueling_policy
 from sb3_fa.policies.linear import FeaturePolicy
-from sb3_fa.policies.network import ROWS_PER_PASS
+from sb3_fa.policies.scaling import scaling_modules
 from sb3_fa.policies.tensors import QNet
+from sb3_fa.policies.watch import Watch
 from sb3_fa.training.deep.pair import Pair
 from sb3_fa.training.options import check_takes_batches
 
 _IMAGES_PER_PASS = 64
 #: What may be added to the arguments of one of our networks.
 _AS_IN_SB3: dict[str, object] = {"optimizer_class": th.optim.Adam}
+#: With one of these in `policy_kwargs`, our network takes the place of SB3's.
+OUR_OPTIONS = {"layer_norm", "scaled"}
 _DUELING: dict[str, object] = {"dueling": True}
 
 
@@ -40,7 +49,11 @@ class Networks(StockDQN):
     action_space: spaces.Discrete
     dueling: bool
     _predicting_rng: np.random.Generator
+    _layout: Layout
+    _actions: Actions
     _cached_pair: Pair | None = None
+    #: How one of SB3's networks is evaluated: the network, its watch, and a function of a batch.
+    _reader: tuple[object, Watch, Callable[[Any], np.ndarray]] | None = None
 
     def _get_policy_from_name(self, policy_name: str) -> type[BasePolicy]:
         check_names("policy", [policy_name], self.policy_aliases)
@@ -51,7 +64,12 @@ class Networks(StockDQN):
         if not self.dueling and (issubclass(self.policy_class, DuelingHead) or self.policy_kwargs.get("dueling")):
             raise ValueError(f"This policy has a dueling head. Give `dueling=True` to {type(self).__name__} itself.")
         stock_names = {cls: name for name, cls in StockDQN.policy_aliases.items()}
-        if self.policy_class in stock_names and not _suit_sb3(self.observation_space, self.action_space):
+        needs_ours = not (
+            _suit_sb3(self.observation_space, self.action_space) and OUR_OPTIONS.isdisjoint(self.policy_kwargs)
+        )
+        if self.policy_kwargs.get("streaming"):
+            raise ValueError("`streaming` does not combine with replay. Give `layer_norm` and `scaled`.")
+        if self.policy_class in stock_names and needs_ours:
             self.policy_class = POLICY_ALIASES[stock_names[self.policy_class]]
             self.policy_kwargs = _AS_IN_SB3 | self.policy_kwargs
         if "dueling" in self.policy_kwargs and self.policy_class in stock_names:
@@ -71,7 +89,9 @@ class Networks(StockDQN):
         self._features = self.policy if isinstance(self.policy, FeaturePolicy) else None
         if not isinstance(self.policy, ValuePolicy):
             return super()._create_aliases()
-        self.q_net, self.q_net_target = QNet(self.policy), QNet(copy.deepcopy(self.policy))  # type: ignore[assignment]
+        # Both networks work in the same units.
+        frozen = copy.deepcopy(self.policy, {id(module): module for module in scaling_modules(self.policy)})
+        self.q_net, self.q_net_target = QNet(self.policy), QNet(frozen)  # type: ignore[assignment]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         if not isinstance(self.policy, ValuePolicy):
@@ -84,15 +104,26 @@ class Networks(StockDQN):
 
     def __getstate__(self) -> dict[str, object]:
         # The values' arrays would be copied apart from the tensors that they stand for.
-        return {**vars(self), "_cached_pair": None}
+        return {**vars(self), "_cached_pair": None, "_reader": None}
 
-    @property
-    def _pair(self) -> Pair:
-        if self._cached_pair is None or not self._cached_pair.is_current(self.policy):
-            if _inner(self.q_net) is not (self.policy if isinstance(self.policy, ValuePolicy) else self.policy.q_net):
-                self._create_aliases()
-            self._cached_pair = Pair(self.policy, _inner(self.q_net), _inner(self.q_net_target))
-        return self._cached_pair
+    def _networks(self) -> tuple[Any, Any]:
+        """The online one and the frozen one."""
+        if _inner(self.q_net) is not (self.policy if isinstance(self.policy, ValuePolicy) else self.policy.q_net):
+            self._create_aliases()
+        return _inner(self.q_net), _inner(self.q_net_target)
+
+    def _evaluate(self, observations: Any) -> np.ndarray:
+        """All values of a batch, as a VecEnv gives it."""
+        if isinstance(self.policy, ValuePolicy):
+            return self.policy.evaluate(self._layout.rows_of(observations))
+        network = self.policy.q_net
+        if (reader := self._reader) is None or reader[0] is not network or not reader[1].is_current():
+            if is_plain(network):
+                evaluate = functools.partial(_on_rows, Evaluator(network, self._layout), self._layout)
+            else:
+                evaluate = functools.partial(TorchValues(network, self.policy, switches_modes=True).evaluate)
+            reader = self._reader = network, Watch(network, None), evaluate
+        return reader[2](observations)
 
     def _q_batch(self, observation: Any) -> tuple[np.ndarray, bool]:
         """The values of one observation or a batch, as a batch, and which it was."""
@@ -102,20 +133,20 @@ class Networks(StockDQN):
         shape = self.observation_space.shape
         if isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], dict):
             return self.policy.predict(observation)  # raises SB3's own advice
-        is_plain = isinstance(observation, np.ndarray) and type(self.policy).obs_to_tensor is BasePolicy.obs_to_tensor
-        if is_plain and shape and shape in (observation.shape, observation.shape[1:]):
+        is_array = isinstance(observation, np.ndarray) and type(self.policy).obs_to_tensor is BasePolicy.obs_to_tensor
+        if is_array and shape and shape in (observation.shape, observation.shape[1:]):
             batch, is_batch = np.ascontiguousarray(observation).reshape(-1, *shape), observation.shape != shape
         else:
             tensors, is_batch = self.policy.obs_to_tensor(observation)
             batch = map_parts(lambda tensor: tensor.cpu().numpy(), tensors)
         if not is_finite(batch):
             raise ValueError("An observation must not be NaN or infinite.")
-        pair, parts = self._pair, list(parts_of(batch).values())
+        parts = list(parts_of(batch).values())
         size = _IMAGES_PER_PASS if any(part.ndim > 3 for part in parts) else ROWS_PER_PASS
         if len(parts[0]) <= size:
-            return pair.evaluate(batch), is_batch
+            return self._evaluate(batch), is_batch
         blocks = (map_parts(lambda part, i=i: part[i : i + size], batch) for i in range(0, len(parts[0]), size))
-        return np.concatenate([pair.evaluate(block) for block in blocks]), is_batch
+        return np.concatenate([self._evaluate(block) for block in blocks]), is_batch
 
     def q_values(self, observation: Field) -> np.ndarray:
         """The action values: (n_actions,) for one observation, or (batch, n_actions)."""
@@ -153,8 +184,15 @@ class Networks(StockDQN):
             return super().predict(observation, state, episode_start, deterministic)
         q, is_batch = self._q_batch(observation)
         draws = None if deterministic else self._predicting_rng.random(len(q))
-        actions = choose_actions(q, action_masks, self.exploration_rate, draws) + self.action_space.start
+        actions = choose_actions(q, action_masks, self.exploration_rate, draws) + self._actions.first
         return (actions if is_batch else actions.squeeze(axis=0)), state
+
+
+def _on_rows(evaluator: Evaluator, layout: Layout, observations: Any) -> np.ndarray:
+    """In torch's precision."""
+    rows = layout.rows_of(observations)
+    layout.check(rows)
+    return evaluator(rows).astype(np.float32)
 
 
 def _inner(network: Any) -> Any:

@@ -1,57 +1,91 @@
-"""DQN's online values and their frozen copy, and one update of them."""
+"""DQN's online values and their frozen copy, and their updates."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
-from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs
 
-from sb3_fa.backends import NetworkValues, values_of
-from sb3_fa.jit import precompiled, runnable
+from sb3_fa.backends import TorchValues, inputs_for, is_compiled, values_of, watch_for
+from sb3_fa.features.layout import Layout
+from sb3_fa.jit import precompiled, runnable, specialise
 from sb3_fa.policies import ValuePolicy
 from sb3_fa.policies.linear import FeaturePolicy
+from sb3_fa.policies.scaling import units_of
+from sb3_fa.policies.watch import are_same
+from sb3_fa.replay import ArrayReplayBuffer
 from sb3_fa.replay.buffer import Samples
+from sb3_fa.rules.agent import MOST_PLANNED_STEPS, PLAN, Agent
 from sb3_fa.rules.batch import Batch, BatchOptimizer, Draw, Loss, batch_update
 from sb3_fa.rules.optimizers import Sgd, SummedSgd
+from sb3_fa.rules.ring import IS_FULL, POSITION, Ring
 from sb3_fa.rules.targets import WholeTarget
+from sb3_fa.rules.values import Values
+from sb3_fa.step import NOW, STARTED, Step
+from sb3_fa.training import loop
 
 # Far enough below the range of float32 that the gradient's square is finite too.
 _LARGEST_LOSS = 1e15
 
 
+class Sources(NamedTuple):
+    """What a pair is built from."""
+
+    #: The policy, the online network and the frozen one, and then whatever else must stay the same object.
+    objects: list[Any]
+    settings: tuple
+
+
 class Pair:
     """Observations come in batches, as a VecEnv or a replay buffer gives them."""
 
-    def __init__(self, policy: BasePolicy, online: BasePolicy, frozen: BasePolicy) -> None:
-        self.policy, self._ours = policy, online if isinstance(online, ValuePolicy) else None
-        self.values, self._frozen = values_of(online, policy, switches_modes=True), values_of(frozen, None)
-        self._networks = [values for values in (self.values, self._frozen) if isinstance(values, NetworkValues)]
-        #: What `prepare` was last called for, in the caller's terms.
-        self.prepared_for: object = None
+    #: Draws, updates and acts in compiled code, if the values and the buffer allow it.
+    agent: CompiledAgent | None = None
+    values: Values
+    frozen: Any
 
-    def is_current(self, policy: BasePolicy, with_frozen: bool = False) -> bool:
-        for network in self._networks[: 1 + with_frozen]:
-            if not network.is_current():
-                return False
-        return policy is self.policy
+    def __init__(
+        self, sources: Sources, layout: Layout, target: WholeTarget, batch_size: int, loss: Loss, max_norm: float
+    ) -> None:
+        policy, online, frozen = sources.objects[:3]
+        self.sources, self.layout, self._online = sources, layout, online
+        self.is_compiled = is_compiled(online, policy) and is_compiled(frozen, None)
+        self.values, self.frozen = (
+            values_of(network, owner, layout, batch_size) if self.is_compiled else TorchValues(network, owner, learns)
+            for network, owner, learns in ((online, policy, True), (frozen, None, False))
+        )
+        watches = watch_for(self.values, online, policy), watch_for(self.frozen, frozen, None)
+        self._watches = [watch for watch in watches if watch is not None]
+        optimizer: BatchOptimizer = Sgd(max_norm)
+        code = np.zeros(layout.size * self.is_compiled, np.float32)
+        if isinstance(online, FeaturePolicy):
+            optimizer, code = SummedSgd(max_norm, online.new_trace(1), *online.new_values().unscaled()), online.code
+        self.batch = Batch.empty(batch_size, self.values.n_outputs, code, loss, _LARGEST_LOSS)
+        self._parts: Any = self.values, self.frozen, target, optimizer, self.batch
+
+    def is_for(self, sources: Sources) -> bool:
+        is_same = sources.settings == self.sources.settings and are_same(sources.objects, self.sources.objects)
+        return is_same and all(watch.is_current() for watch in self._watches)
+
+    def new_agent(self, ring: Ring, priority_exponent: float, rng: np.ndarray, allowed: np.ndarray) -> Agent:
+        (size,), n_dimensions, online = self.batch.errors.shape, self.layout.size, self._online
+        recorder = online.recorder if isinstance(online, ValuePolicy) else units_of(online)
+        shared = np.zeros(1, PLAN), np.zeros((3, MOST_PLANNED_STEPS)), rng, allowed, self.layout.limits, recorder
+        scratch = np.zeros((allowed.shape[1], n_dimensions)), np.zeros((2, size, n_dimensions)), np.zeros(size, int)
+        return Agent._make([*self._parts, ring, priority_exponent, *shared, *scratch])
 
     def _inputs(self, observations: VecEnvObs) -> VecEnvObs:
-        return observations if self._ours is None else self._ours.inputs_of(self._ours.layout.rows_of(observations))
+        if not (self.is_compiled or isinstance(self._online, ValuePolicy)):
+            return observations
+        return inputs_for(self.values, self._online, self.layout.rows_of(observations))
 
-    def evaluate(self, observations: VecEnvObs) -> np.ndarray:
-        if self._ours is None or self._networks:
-            return self._networks[0].evaluate(self._inputs(observations))
-        return self._ours.evaluate(self._ours.layout.rows_of(observations))
-
-    def prepare(self, target: WholeTarget, batch_size: int, loss: Loss, max_norm: float) -> None:
-        ours, code = self._ours, np.zeros(0)
-        optimizer: BatchOptimizer = Sgd(max_norm)
-        if isinstance(ours, FeaturePolicy):
-            optimizer, code = SummedSgd(max_norm, ours.new_trace(1), *ours.new_values().unscaled()), ours.code
-        self.batch = Batch.empty(batch_size, self.values.n_outputs, code, loss, _LARGEST_LOSS)
-        batch = precompiled(self.batch, "find_errors", target, 0, 0.0) if self._networks else self.batch
-        self._parts = self.values, self._frozen, target, optimizer, batch
-        self._update = runnable(
-            self.values, batch_update, *self._parts, Draw(np.zeros((0, 0)), np.zeros((0, 0)), 0, 0.0, 0.0)
-        )
+    @functools.cached_property
+    def _update(self) -> Callable[[Draw], float]:
+        *parts, batch = self._parts
+        parts.append(batch if self.is_compiled else precompiled(batch, "find_errors", parts[2], 0, 0.0, 1.0))
+        draw = Draw(np.zeros((0, 0)), np.zeros((0, 0)), 0, 0.0, 0.0)
+        return functools.partial(runnable(self.values, batch_update, *parts, draw), *parts)
 
     def update(self, samples: Samples, weights: np.ndarray | None, step_size: float, epsilon: float) -> float:
         """Returns the loss, or ∞ on divergence. The errors are then in `batch`."""
@@ -59,13 +93,53 @@ class Pair:
         if n > len(batch.errors) or not 0 <= samples.actions.min() <= samples.actions.max() < batch.q.shape[1]:
             raise ValueError("The replay buffer gave more samples than were asked for, or an action outside the space.")
         batch.outputs[:n], batch.returns[:n] = samples.actions[:, 0], samples.rewards
-        batch.discounts[:n], batch.weights[:n] = (
-            ~samples.terminated * samples.discounts,
-            1.0 if weights is None else weights,
-        )
-        batch.next_outputs[:n] = (
-            -1 if samples.next_actions is None else samples.next_actions.clip(-1, batch.q.shape[1] - 1)
-        )
+        batch.discounts[:n] = ~samples.terminated * samples.discounts
+        batch.weights[:n] = 1.0 if weights is None else weights
+        following = samples.next_actions
+        batch.next_outputs[:n] = -1 if following is None else following.clip(-1, batch.q.shape[1] - 1)
         batch.next_allowed[:n] = True if samples.next_masks is None else samples.next_masks
-        draw = Draw(self._inputs(samples.observations), self._inputs(samples.next_observations), n, step_size, epsilon)
-        return self._update(*self._parts, draw)
+        inputs, next_inputs = self._inputs(samples.observations), self._inputs(samples.next_observations)
+        if self.is_compiled and not len(inputs) == len(next_inputs) == n:
+            raise ValueError(f"The replay buffer gave {len(inputs)} observations for {n} rewards.")
+        return self._update(Draw(inputs, next_inputs, n, step_size, epsilon))
+
+
+class CompiledAgent:
+    """An `Agent` for Python callers, whose ring moves with the buffer that it views."""
+
+    def __init__(self, agent: Agent, buffer: ArrayReplayBuffer, layout: Layout) -> None:
+        self.agent, self._buffer, self._layout = agent, buffer, layout
+        self.step, self._place = Step.zeros(*agent.before.shape), agent.ring.timeline.place
+        self.plan = agent.plan[0]
+
+    @functools.cached_property
+    def observe(self) -> Callable[[], int]:
+        """A stepper puts its own here, which saves compiling this one too."""
+        return functools.partial(specialise(loop.observe, self.agent, self.step), self.agent, self.step)
+
+    def start_plan(self, **counts: float) -> None:
+        """All others start from 0."""
+        self.agent.plan[0] = 0
+        for name, count in counts.items():
+            self.plan[name] = count
+        self._place[POSITION], self._place[IS_FULL] = (
+            range(self._buffer.buffer_size)[self._buffer.pos],
+            self._buffer.full,
+        )
+        self.step.endings.fill(STARTED)
+
+    def end_plan(self) -> None:
+        self._buffer.pos, self._buffer.full = int(self._place[POSITION]), bool(self._place[IS_FULL])
+
+    def act(self, observations: VecEnvObs, epsilon: float) -> np.ndarray:
+        self.start_plan(n_steps=1)
+        self._layout.write(self.step.observations[NOW], observations)
+        self.agent.rates[:, 0] = epsilon
+        self.observe()
+        return self.step.actions
+
+    def update(self, n_updates: int, epsilon: float, step_size: float, importance_exponent: float) -> None:
+        """The outcome is then in `plan`."""
+        self.start_plan(updates_due=n_updates)
+        self.agent.rates[:, 0] = epsilon, step_size, importance_exponent
+        self.observe()

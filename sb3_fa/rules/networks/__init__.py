@@ -1,0 +1,1 @@
+"""A plain network as compiled values, in float32."""
