@@ -47,3 +47,4 @@ benchmark: .venv/has-dev
 
 scores: .venv/has-dev
 	$(BIN)/python -m benchmarks.scores
+	$(BIN)/python -m benchmarks.untuned

@@ -64,7 +64,7 @@ def python_envs() -> None:
         (CAR, "MlpPolicy", 1, {}, None),
     ]:
         name = f"Sarsa{'(0.9)' if options else ''}, {policy}, {n_envs} × {env_id}"
-        job = learning(3e4 if target else 3e3, make_vec_env(env_id, n_envs), policy, **options)
+        job = learning(3e4, make_vec_env(env_id, n_envs), policy, **options)
         compare(name, job, stepping(env_id, n_envs), "env alone", target)
 
 

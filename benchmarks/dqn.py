@@ -14,7 +14,7 @@ from stable_baselines3.common.vec_env import VecFrameStack
 from benchmarks.atari import GAMES
 from benchmarks.control import CAR
 from benchmarks.timing import Job, compare, figures, heading, megabytes, repeating
-from sb3_fa import DQN, DeepSarsa, make_atari_vec_env
+from sb3_fa import DQN, make_atari_vec_env
 
 gym.register_envs(ale_py)
 ZOO_CAR = {
@@ -53,11 +53,6 @@ def dqn_mlp() -> None:
             theirs = continuing(sbx.DQN, "MlpPolicy", gym.make(CAR), length, **settings)
             theirs()
             compare(name, ours, theirs, "SBX", over_sbx)
-    plain = continuing(DQN, "MlpPolicy", gym.make(CAR), 20_000)
-    options = {"double": True, "dueling": True, "prioritized": True, "n_steps": 3}
-    compare("All four options", continuing(DQN, "MlpPolicy", gym.make(CAR), 20_000, **options), plain, "our defaults")
-    compare("`DeepSarsa`", continuing(DeepSarsa, "MlpPolicy", gym.make(CAR), 20_000), plain, "our defaults")
-    compare("`TilePolicy`", continuing(DQN, "TilePolicy", gym.make(CAR), 20_000), plain, "our defaults")
     ours, stock = (algorithm("MlpPolicy", CAR, device="cpu") for algorithm in (DQN, sb3.DQN))
     calls = (functools.partial(model.predict, np.zeros(2, "f"), deterministic=True) for model in (ours, stock))
     compare("`predict`", *(repeating(call, 5000) for call in calls), "SB3")

@@ -70,7 +70,7 @@ if __name__ == "__main__":
         report("untuned `Sarsa`", env_id, functools.partial(untuned, env_id), {})
     landing = functools.partial(untuned, "LunarLander-v3", n_steps=1_000_000, trace_decay=0.9)
     report("untuned `Sarsa`(0.9)", "LunarLander-v3", landing, {})
-    for algorithm in ("sarsa", "q_learning", "mc_control", "lspi", "fa_dqn", "deep_sarsa"):
+    for algorithm in ("sarsa", "q_learning", "mc_control", "lspi"):
         for env_id, config in yaml.safe_load((CONFIG_FOLDER / f"{algorithm}.yml").read_text()).items():
             if env_id in gym.registry:
                 train = functools.partial(from_zoo, algorithm, env_id)

@@ -23,7 +23,8 @@ def test_a_second_process_compiles_nothing():
     code = """
 import sb3_fa, sb3_fa.jit
 sb3_fa.Sarsa("TilePolicy", "MountainCar-v0").learn(10).predict([0, 0])
-print(sum(len(dispatcher.stats.cache_misses) for dispatcher in sb3_fa.jit._dispatchers), len(sb3_fa.jit._dispatchers))
+dispatchers = sb3_fa.jit._dispatchers.values()
+print(sum(len(dispatcher.stats.cache_misses) for dispatcher in dispatchers), len(dispatchers))
 """
     outputs = [subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout for _ in range(2)]
     assert outputs[1].split() == ["0", "3"]

@@ -71,7 +71,7 @@ class Sampler(NamedTuple):
     seen: np.ndarray  # rows least and greatest
     is_needed: np.ndarray  # (1,)
 
-    def note(self, observation: np.ndarray) -> None:
+    def note(self, observation: np.ndarray, is_warming_up: bool) -> None:
         if self.is_needed[0]:
             _note(self.rows, self.counts, self.seen, observation)
 

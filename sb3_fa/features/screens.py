@@ -70,6 +70,9 @@ class Histogram(NamedTuple):
     reader: CellReader
     counts: np.ndarray  # (n_cells, n_values)
 
+    def note_reward(self, reward: float) -> None:
+        pass
+
     def note(self, observation: np.ndarray, is_warming_up: bool) -> None:
         if is_warming_up:
             self.reader.read(observation)

@@ -14,6 +14,7 @@ from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtr
 from stable_baselines3.dqn.policies import QNetwork
 from torch import nn
 
+from sb3_fa.data.transitions import parts_of, space_parts
 from sb3_fa.features.layout import Layout
 from sb3_fa.jit import specialise
 from sb3_fa.policies.deep import Dueling
@@ -36,7 +37,7 @@ _moving_tensors = threading.Lock()
 
 def is_plain(network: nn.Module) -> bool:
     """Whether an `Mlp` computes just what this network of SB3's does."""
-    if type(network) is not QNetwork or not flattens(network):
+    if type(network) is not QNetwork or type(network.q_net) is not nn.Sequential or not flattens(network):
         return False
     layers = _between_ends(network)
     linears: list[Any] = [layer for layer in layers if type(layer) is nn.Linear]
@@ -50,7 +51,7 @@ def is_plain(network: nn.Module) -> bool:
         and all(after.weight.shape[1:] == before.bias.shape for before, after in itertools.pairwise(linears))
         and linears[0].weight.shape[1] == spaces.flatdim(network.observation_space)
         and len(linears[-1].bias) == network.action_space.n + any(type(layer) is Dueling for layer in network.q_net)
-        and all(p.dtype == th.float32 and p.device.type == "cpu" for p in parameters)
+        and all(p.dtype == th.float32 and p.device.type == "cpu" and not p.is_shared() for p in parameters)
         and not has_hooks(list(network.modules()))
     )
 
@@ -104,6 +105,8 @@ def input_plan(network: Any, layout: Layout) -> np.ndarray:
         widths = np.array(layout.counts[dimensions]) if is_one_hot else np.ones(dimensions.stop - dimensions.start)
         plan[COLUMN, dimensions], column = column + widths.cumsum() - widths, column + widths.sum()
         plan[FACTOR, dimensions] = (not is_one_hot) / (255 if network.normalize_images and is_image_space(part) else 1)
+    if column != spaces.flatdim(space) or len(by_key) != len(parts_of(space_parts(space))):
+        raise ValueError(f"The network is for observations of {space}, not of {layout.space}.")
     plan[ORIGIN] = np.where(layout.discrete, layout.low, 0.0)
     return plan
 

@@ -25,7 +25,7 @@ from sb3_fa.policies.deep import with_dueling_head
 from sb3_fa.policies.scaling import add_scaling, units_of
 from sb3_fa.policies.watch import Watch
 from sb3_fa.rules.networks.mlp import COLUMN, FACTOR
-from sb3_fa.rules.networks.units import Units
+from sb3_fa.rules.networks.units import COUNT, Units
 from sb3_fa.rules.traces import DenseTrace, Trace
 
 #: The share of each unit's first weights that is 0 in a streaming network.
@@ -130,8 +130,20 @@ class MlpPolicy(ValuePolicy):
 
     @property
     def has_own_outputs(self) -> bool:
-        """Whether a subclass makes more of the network than its plain outputs."""
-        return type(self).outputs is not MlpPolicy.outputs or type(self).encode is not MlpPolicy.encode
+        """Whether its outputs are not just those of its network."""
+        methods = type(self).outputs, type(self).encode
+        n_outputs = getattr(getattr(self.q_net, "action_space", None), "n", None)
+        return methods != (MlpPolicy.outputs, MlpPolicy.encode) or n_outputs != self.n_outputs
+
+    def load_from_vector(self, vector: np.ndarray) -> None:
+        if self.recorder.is_on and not self.recorder.rewards[COUNT]:
+            raise ValueError("A vector lacks the units of a scaled network. Use `state_dict` and `load_state_dict`.")
+        super().load_from_vector(vector)
+
+    def _load_from_state_dict(self, state: dict[str, Any], *args: Any) -> None:
+        if self.is_streaming and self.recorder.is_on and not any(name.endswith("statistics") for name in state):
+            raise ValueError("These weights are a plain network's. Give the model policy_kwargs={'streaming': False}.")
+        super()._load_from_state_dict(state, *args)
 
     def outputs(self, codes: np.ndarray | th.Tensor) -> th.Tensor:
         """The network's outputs for a batch of codes."""

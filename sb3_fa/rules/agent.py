@@ -89,7 +89,7 @@ class Agent(NamedTuple):
         plan = self.plan[0]
         self.ring.add(self.before, step, self.allowed)
         for env in range(len(step.rewards)):
-            self.recorder.note(step.observations[NOW, env])
+            self.recorder.note(step.observations[NOW, env], False)
             self.recorder.note_reward(step.rewards[env])
         plan.steps += 1
         plan.steps_since_copy += 1

@@ -29,7 +29,7 @@ def new_controls() -> np.ndarray:
 class Recorder(Protocol):
     """Keeps what a policy scales itself by."""
 
-    def note(self, observation: np.ndarray) -> None: ...
+    def note(self, observation: np.ndarray, is_warming_up: bool) -> None: ...
 
     def note_reward(self, reward: float) -> None: ...
 
@@ -82,8 +82,9 @@ class Learner(NamedTuple):
     def admits(self, observation: np.ndarray, is_used: bool) -> bool:
         if first_invalid(observation, self.limits, is_used) >= 0:
             return False
-        if is_used or self.controls[WARMING_UP]:
-            self.recorder.note(observation)
+        is_warming_up = self.controls[WARMING_UP] != 0
+        if is_used or is_warming_up:
+            self.recorder.note(observation, is_warming_up)
         return True
 
     def advance(self, step: Step, env: int) -> bool:

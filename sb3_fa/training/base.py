@@ -22,6 +22,7 @@ from sb3_fa.policies import POLICY_ALIASES, ValuePolicy
 from sb3_fa.policies.base import Masks, masked
 from sb3_fa.policies.devices import is_auto
 from sb3_fa.policies.linear import FeaturePolicy
+from sb3_fa.policies.network import MlpPolicy, MultiInputPolicy
 from sb3_fa.policies.normalizing import observation_normalizer
 from sb3_fa.policies.target import UNKNOWN, FixedPolicy, fixed_policy
 from sb3_fa.rng import rng_state
@@ -272,6 +273,8 @@ class ValueAlgorithm(BaseAlgorithm, RefusesUnused):
         plain = copy.copy(self)
         if self.policy_aliases.get(self.policy_class.__name__) is self.policy_class:
             vars(plain)["policy_class"] = self.policy_class.__name__
+        if self.policy_class in (MlpPolicy, MultiInputPolicy):  # whose default depends on the algorithm
+            plain.policy_kwargs = self.policy_kwargs | {"streaming": self.policy.is_streaming}
         for name in self._policy_arguments:
             setattr(plain, name, self._fixed_policy(name).portable())
         bases = [base.__name__ for base in type(self).__mro__ if issubclass(base, ValueAlgorithm)]

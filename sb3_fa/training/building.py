@@ -79,7 +79,9 @@ class Rules:
         return LongNStepRule.around(rule, n_envs) if is_long else rule
 
     def _descent(self) -> Descent:
-        if self._optimizer is None and self._policy.is_streaming:
+        theirs = getattr(self._policy, "optimizer", None)
+        is_plain = type(theirs) is th.optim.SGD and not any(map(theirs.defaults.get, ("momentum", "weight_decay")))
+        if self._optimizer is None and self._policy.is_streaming and is_plain:
             peaks = self._store.array("per_weight/_peaks", self._setup.n_weights, 0.0, np.float32)
             return Bounded(self._policy.new_trace(1), peaks)
         if self._optimizer is None:
@@ -87,8 +89,6 @@ class Rules:
         if not hasattr(self._optimizer, "step"):
             raise ValueError(f"`new_optimizer` gave {type(self._optimizer).__name__}, which has no method `step`.")
         check_compilable(self._optimizer, "jit_optimizer")
-        theirs = getattr(self._policy, "optimizer", None)
-        is_plain = type(theirs) is th.optim.SGD and not any(map(theirs.defaults.get, ("momentum", "weight_decay")))
         if theirs is not None and not is_plain:
             raise self._clash("`optimizer_class` or `optimizer_kwargs`")
         return Listed(self._optimizer, self._policy.new_trace(1), np.zeros(self._setup.n_weights))

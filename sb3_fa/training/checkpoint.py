@@ -96,6 +96,8 @@ class Checkpoint:
             for settings in (objects, kwargs) if added else ():
                 if settings.get("policy_kwargs") is not None:
                     settings["policy_kwargs"] = settings["policy_kwargs"] | added
+        elif kwargs.get("policy_kwargs") is not None and "streaming" in objects["policy_kwargs"]:
+            kwargs["policy_kwargs"] = {"streaming": objects["policy_kwargs"]["streaming"]} | kwargs["policy_kwargs"]
         return objects
 
     @property

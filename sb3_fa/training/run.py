@@ -8,6 +8,7 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs
 
 from sb3_fa.backends import values_of, watch_for
 from sb3_fa.policies import ValuePolicy
+from sb3_fa.policies.base import count_weights
 from sb3_fa.policies.watch import Watch
 from sb3_fa.rules.fading import unfaded
 from sb3_fa.rules.learner import EPSILON, STEP_SIZE, WARMING_UP, Learner, new_controls
@@ -75,7 +76,7 @@ class Run:
             step.actions[:] = saved["actions"]
             policy.layout.write(step.observations[NOW], observations)
             _check_indices(learner, step, getattr(policy, "n_features", 0))
-        self._roles = roles
+        self._roles, self._n_weights = roles, parts.setup.n_weights
         self._start_stepper(learner, step)
         self._saved, self._shape = None, shape
         return resumes
@@ -120,6 +121,8 @@ class Run:
         """`Stepper.run`, which also reviews the ranges when that is due."""
         policy, stepper = self._policy, self.stepper
         if self._watch is not None and not self._watch.is_current():
+            if count_weights(policy) != self._n_weights:
+                raise ValueError("The network has changed its size within `learn`. Change it between two calls.")
             values = values_of(policy, policy, policy.layout)
             self._start_stepper(stepper.learner._replace(values=values, recorder=policy.recorder), stepper.step)
             stepper = self.stepper

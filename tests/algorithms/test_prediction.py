@@ -217,7 +217,8 @@ def test_a_whole_batch_is_the_mean_update(features, n_steps):
 @pytest.mark.parametrize("way", ["learn", "fit"])
 @pytest.mark.parametrize(("algorithm", "options"), [(TDPrediction, {"n_steps": 2}), (MonteCarloPrediction, {})])
 def test_a_network_with_no_hidden_layer_learns_what_linear_features_do(algorithm, options, way):
-    network = algorithm("MlpPolicy", make_vec_env(Noise, 2), 0.05, seed=3, policy_kwargs={"net_arch": []}, **options)
+    plain = {"net_arch": [], "streaming": False}
+    network = algorithm("MlpPolicy", make_vec_env(Noise, 2), 0.05, seed=3, policy_kwargs=plain, **options)
     linear = algorithm("LinearPolicy", make_vec_env(Noise, 2), 0.05, seed=3, **options)
     layer = network.policy.q_net.q_net[0]
     linear.policy.weights[:] = first = th.cat([layer.weight[0], layer.bias]).detach().numpy()

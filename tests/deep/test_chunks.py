@@ -164,3 +164,31 @@ def test_what_a_user_wrote_into_the_buffer_is_checked(column, value):
         model.learn(100, reset_num_timesteps=False)
     assert np.array_equal(model.q_net.parameters_to_vector(), before)
     assert model.num_timesteps == model.replay_buffer.pos == 104
+
+
+def test_a_schedule_and_an_env_that_read_the_model_see_each_timestep():
+    def run(callback=None):
+        seen, env = [], gym.wrappers.TransformReward(Noise(), lambda reward: seen.append(model.num_timesteps) or reward)
+        model = DQN("MlpPolicy", env, seed=0, **SMALL)
+        model.lr_schedule = lambda _: 0.01 * 0.99**model.num_timesteps
+        return state_of(model.learn(400, callback)), seen
+
+    assert_same(run(), (run(EveryStep())[0], list(range(400))))
+
+
+def test_the_first_updates_do_not_come_in_one_long_chunk(monkeypatch):
+    model, n_updates = DQN("MlpPolicy", poles(), learning_starts=30_000, train_freq=1), [0]
+    catch_up = DQN._catch_up
+    monkeypatch.setattr(DQN, "_catch_up", lambda *args: catch_up(*args) or n_updates.append(model._n_updates))
+    model.learn(31_000)
+    assert max(n for n in n_updates if n < 1000) > 0 and min(filter(None, n_updates)) <= 2
+
+
+def test_weights_that_a_callback_loads_are_acted_on_at_once():
+    def load(callback):
+        weights = np.zeros_like(model.q_net.parameters_to_vector())
+        weights[-1 - callback.n_calls % 3] = 1
+        model.q_net.load_from_vector(weights)
+
+    model = DQN("MlpPolicy", Noise(), learning_starts=0, train_freq=50, exploration_steps=0, exploration_final_eps=0)
+    assert model.learn(6, EveryStep(load)).replay_buffer.actions[1:7].ravel().tolist() == [1, 0, 2] * 2

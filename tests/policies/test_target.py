@@ -45,7 +45,7 @@ def lopsided(kind):
         if kind == "LinearPolicy":
             agent.policy.weights[:] = probabilities
             return agent, probabilities
-        head = agent.policy.q_net.q_net[-1]
+        head = [layer for layer in agent.policy.q_net.q_net if isinstance(layer, th.nn.Linear)][-1]
     head.weight.data[:], head.bias.data[:] = 0, th.tensor(probabilities).log()
     return agent, probabilities
 

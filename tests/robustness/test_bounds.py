@@ -86,7 +86,7 @@ def test_a_state_outside_a_compiled_env(state):
 def test_layers_that_do_not_fit_each_other(algorithm, shape):
     model = algorithm("MlpPolicy", CAR, device="cpu")
     model.q_values([0, 0])
-    model.policy.q_net.q_net[2].weight.data = th.zeros(shape)
+    [layer for layer in model.policy.q_net.q_net if isinstance(layer, th.nn.Linear)][1].weight.data = th.zeros(shape)
     with pytest.raises(RuntimeError, match=r"shapes|size"):
         model.q_values([0, 0])
 

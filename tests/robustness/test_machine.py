@@ -61,7 +61,7 @@ model = Sarsa("TilePolicy", "MountainCar-v0", policy_kwargs={"initial_value": 3}
 
 def report():
     value = model.value([0, 0])
-    os.write(1, f"{value},{sum(len(d.stats.cache_misses) for d in sb3_fa.jit._dispatchers)} ".encode())
+    os.write(1, f"{value},{sum(len(d.stats.cache_misses) for d in sb3_fa.jit._dispatchers.values())} ".encode())
 """
 AT_ONCE = """
 def in_processes(n, before=lambda: None):

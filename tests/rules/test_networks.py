@@ -1,13 +1,14 @@
-"""Torch is the reference for the compiled network: its outputs, its gradients, its optimisers and its streaming step."""
+"""Torch is the reference for the compiled network's outputs, gradients, optimisers and streaming step."""
 
 import copy
+import itertools
 
 import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
 
-from sb3_fa import DQN, QLearning, Sarsa, TDPrediction, make_compiled_vec_env
+from sb3_fa import DQN, QLearning, Sarsa, TDPrediction, load_agent, make_compiled_vec_env
 from sb3_fa.backends import TorchValues, uses_blas, values_of
 from sb3_fa.jit import specialise
 from sb3_fa.policies import MlpPolicy
@@ -80,7 +81,7 @@ def naive_streaming(model, network, log, bootstrap, trace_decay):
     layers, parameters = network.q_net.q_net[1:-1], list(network.parameters())
     trace, peaks = ([th.zeros_like(p) for p in parameters] for _ in range(2))
     seen, rewards = [log[0].observation], []
-    for step, later in zip(log, log[1:], strict=False):
+    for step, later in itertools.pairwise(log):
         is_over = step.terminated or step.truncated
         seen += [later.observation] + [step.next_observation] * (step.truncated and not step.terminated)
         rewards.append(step.reward)
@@ -147,3 +148,55 @@ def test_an_optimiser_that_is_given_gets_the_plain_network():
         Sarsa("MlpPolicy", Noise(), policy_kwargs={"optimizer_class": th.optim.Adam, "streaming": True})
     with pytest.raises(ValueError, match="does not combine with replay"):
         DQN("MlpPolicy", Noise(), policy_kwargs={"streaming": True})
+
+
+def test_an_optimiser_that_is_put_in_afterwards_takes_the_steps():
+    model = Sarsa("MlpPolicy", Noise(), 0.003, seed=0)
+    model.policy.optimizer, before = th.optim.SGD(model.policy.parameters(), weight_decay=10), weights_of(model)
+    assert np.linalg.norm(weights_of(model.learn(100))) < 0.5 * np.linalg.norm(before)
+
+
+def test_weights_that_would_lose_their_meaning_are_refused():
+    model, plain = Sarsa("MlpPolicy", Noise()), Sarsa("MlpPolicy", Noise(), policy_kwargs={"streaming": False})
+    with pytest.raises(ValueError, match="lacks the units"):
+        model.policy.load_from_vector(weights_of(plain))
+    with pytest.raises(ValueError, match="'streaming': False"):
+        model.set_parameters(plain.get_parameters())
+
+
+def test_networks_that_do_not_fit_never_reach_compiled_code():
+    def shrink(callback):
+        callback.model.policy.q_net.q_net = th.nn.Sequential(th.nn.Linear(2, 3))
+
+    with pytest.raises(ValueError, match="changed its size"):
+        Sarsa("MlpPolicy", Noise(), trace_decay=0.8).learn(5, EveryStep(shrink))
+    model, wider = DQN("MlpPolicy", Noise()), DQN("MlpPolicy", Noise(spaces.Box(0, 1, (6,))))
+    wider.policy = model.policy
+    with pytest.raises(ValueError, match="The network is for observations"):
+        wider.q_values(np.ones(6))
+    model.q_net.q_net = th.nn.Sequential(th.nn.Linear(2, 3))
+    with pytest.raises(ValueError, match="differ in their layers"):
+        model.learn(200)
+
+
+def test_a_container_of_a_users_and_shared_memory_are_left_to_torch():
+    class Shifted(th.nn.Sequential):
+        def forward(self, inputs):
+            return super().forward(inputs) + 100
+
+    model = DQN("MlpPolicy", Noise())
+    model.policy.share_memory()
+    assert all(parameter.is_shared() for parameter in model.learn(120).policy.parameters())
+    model = DQN("MlpPolicy", Noise())
+    before, model.q_net.q_net = model.q_values([0, 0]), Shifted(*model.q_net.q_net)
+    np.testing.assert_allclose(model.q_values([0, 0]), before + 100, rtol=1e-6)
+
+
+def test_a_checkpoint_says_which_network_it_holds(tmp_path):
+    model = Sarsa("MlpPolicy", Noise(), policy_kwargs={"net_arch": [5]}).learn(20)
+    model.save(tmp_path / "model")
+    for loaded in (
+        Sarsa.load(tmp_path / "model", policy_kwargs={"net_arch": [5]}),
+        load_agent(tmp_path / "model").policy,
+    ):
+        assert np.array_equal(loaded.q_values([0.3, 0.6]), model.q_values([0.3, 0.6]))

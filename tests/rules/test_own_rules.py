@@ -70,7 +70,10 @@ def test_an_example_matches_its_reference_in_all_three_ways(algorithm, naive, de
     options = {"trace_decay": decay, "trace": "accumulating", **OFF_POLICY}
     by_step = algorithm("LinearPolicy", env := recorded_pole(), RATE, **options).learn(400)
     looped = algorithm("LinearPolicy", make_compiled_vec_env(POLE, max_episode_steps=15), RATE, **options).learn(400)
-    network = algorithm("MlpPolicy", recorded_pole(), RATE, policy_kwargs={"net_arch": []}, **options).learn(400)
+    layer = {"net_arch": [], "streaming": False}
+    network = algorithm("MlpPolicy", recorded_pole(), RATE, policy_kwargs=layer, **options)
+    network.policy.q_net.register_forward_hook(lambda *_: None)  # keeps it in the interpreter
+    network.learn(400)
     assert [type(model._run.stepper).__name__ for model in (looped, by_step)] == ["CompiledStepper", "VecEnvStepper"]
     expected = naive(episodes_of(env.log), lambda observation: np.append(observation, 1.0), decay)
     plain = TDPrediction("LinearPolicy", recorded_pole(), RATE, **options).learn(400)
@@ -151,7 +154,8 @@ def least(setup):
 def test_an_optimizer_gets_every_way_of_looking_ahead(policy, options):
     options = {**options, "trace": "accumulating"} if "trace_decay" in options else options
     own = with_parts(Sarsa, optimizer=lambda _: Plain(2.0))(policy, Noise(), RATE / 20, seed=0, **options).learn(300)
-    stock = Sarsa(policy, Noise(), RATE / 10, seed=0, **options).learn(300)
+    plain = {"streaming": False} if policy == "MlpPolicy" else {}
+    stock = Sarsa(policy, Noise(), RATE / 10, seed=0, policy_kwargs=plain, **options).learn(300)
     assert weights_of(own) == pytest.approx(weights_of(stock), abs=1e-5)
 
 

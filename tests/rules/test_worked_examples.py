@@ -122,7 +122,12 @@ def test_off_policy_divergence_is_an_error_that_leaves_finite_weights():
 
 
 @pytest.mark.parametrize(
-    ("policy", "options"), [("TilePolicy", {}), ("FourierPolicy", {"trace_decay": 0.9}), ("MlpPolicy", {})]
+    ("policy", "options"),
+    [
+        ("TilePolicy", {}),
+        ("FourierPolicy", {"trace_decay": 0.9}),
+        ("MlpPolicy", {"policy_kwargs": {"streaming": False}}),
+    ],
 )
 def test_too_large_a_step_is_an_error_that_leaves_finite_weights(policy, options):
     model = Sarsa(policy, "MountainCar-v0", 50, seed=0, **options)

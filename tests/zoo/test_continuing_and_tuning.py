@@ -8,6 +8,7 @@ import torch as th
 
 import sb3_fa
 from sb3_fa.training.deep.acting import Acting
+from sb3_fa.training.deep.chunks import Chunks
 from tests.helpers import EveryStep
 
 RATES = []
@@ -33,12 +34,13 @@ def test_a_continued_run_explores_as_it_last_did(algorithm, flags, highest, run)
 def test_a_continued_dqn_follows_its_policy_while_its_buffer_fills(run, monkeypatch):
     greedy = "-params exploration_final_eps:0 learning_starts:50 n_envs:1"
     common = f"train --algo fa_dqn --env CartPole-v1 --eval-freq -1 {greedy}"
-    [(model, _)] = run(f"{common} -n 60")
+    run(f"{common} -n 60")
     agrees, sample = [], Acting._sample_action
+    monkeypatch.setattr(Chunks, "_stepper_for", lambda *_: None)
 
     def compared(self, *args):
         actions = sample(self, *args)
-        agrees.append(np.array_equal(actions[0], model.predict(self._last_obs, deterministic=True)[0]))
+        agrees.append(np.array_equal(actions[0], self.predict(self._last_obs, deterministic=True)[0]))
         return actions
 
     monkeypatch.setattr(Acting, "_sample_action", compared)

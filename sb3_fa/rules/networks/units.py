@@ -7,7 +7,7 @@ import numpy as np
 
 from sb3_fa.jit import jit_methods
 
-#: Rows of `Units.inputs`, and entries of `Units.rewards`. A gain is 0 until its input has varied.
+#: Rows of `Units.inputs`, and entries of `Units.rewards`. An input that never varied has a gain of 0.
 COUNT, MEAN, SQUARES, GAIN = range(4)
 UNIT = GAIN
 #: In standard deviations. Further out, one rare input would drown all the others.
@@ -27,9 +27,10 @@ class Units(NamedTuple):
 
     @classmethod
     def new(cls, is_on: bool, dimensions: np.ndarray) -> Units:
-        return cls(is_on, dimensions, np.zeros((4, len(dimensions))), np.array([0.0, 0.0, 0.0, 1.0]))
+        first = np.array([0.0, 0.0, 0.0, 1.0])
+        return cls(is_on, dimensions, first[:, None].repeat(len(dimensions), axis=1), first)
 
-    def note(self, observation: np.ndarray) -> None:
+    def note(self, observation: np.ndarray, is_warming_up: bool) -> None:
         """Welford's update."""
         inputs = self.inputs
         for i in range(len(self.dimensions)):
@@ -37,8 +38,7 @@ class Units(NamedTuple):
             change = value - inputs[MEAN, i]
             inputs[COUNT, i], inputs[MEAN, i] = count, inputs[MEAN, i] + change / count
             inputs[SQUARES, i] += change * (value - inputs[MEAN, i])
-            if inputs[SQUARES, i] > 0.0:
-                inputs[GAIN, i] = math.sqrt(count / inputs[SQUARES, i])
+            inputs[GAIN, i] = math.sqrt(count / inputs[SQUARES, i]) if inputs[SQUARES, i] > 0.0 else 0.0
 
     def note_reward(self, reward: float) -> None:
         """While all rewards are 0, so are the targets in any unit."""
@@ -51,6 +51,6 @@ class Units(NamedTuple):
 
 def note_all(units: Units, rows: np.ndarray, rewards: np.ndarray) -> None:
     for row in rows:
-        units.note(row)
+        units.note(row, False)
     for reward in rewards:
         units.note_reward(reward)

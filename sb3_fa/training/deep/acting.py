@@ -108,9 +108,8 @@ class Acting(Networks):
             if is_random or np.random.rand() < epsilon:
                 return super()._sample_action(self.num_timesteps + 1, action_noise, n_envs)
             epsilon = 0.0
-        # Each `train` checks that the pair is current, which takes too long for each step.
-        if self._cached_pair is not None and self._cached_pair.agent is not None:
-            indices = self._cached_pair.agent.act(self._last_obs, epsilon)
+        if (pair := self._cached_pair) is not None and pair.agent is not None and pair.looks_current:
+            indices = pair.agent.act(self._last_obs, epsilon)
         else:
             allowed, draws, indices = self._allowed[NOW], uniforms(self._rng, self.n_envs), np.empty(self.n_envs, int)
             q = allowed if max(draws.tolist()) < epsilon else self._evaluate(self._last_obs)
@@ -235,7 +234,8 @@ class Acting(Networks):
         replay_buffer.add(self._last_original_obs, next_obs, buffer_action, reward, dones, infos)
         self._last_original_obs, self._last_obs = now, kept
 
-    def _exploration_at(self, timestep: int, progress_remaining: float) -> float:
+    def _exploration_at(self, progress_remaining: float) -> float:
         if self.exploration_steps is None and self.exploration_fraction:
             return self.exploration_schedule(progress_remaining)
-        return falling(self.exploration_initial_eps, self.exploration_final_eps, timestep, self.exploration_steps or 0)
+        ends = self.exploration_initial_eps, self.exploration_final_eps
+        return falling(*ends, self.num_timesteps, self.exploration_steps or 0)

@@ -1,5 +1,6 @@
 """Running DQN's steps in chunks, which end wherever Python has something to do."""
 
+import functools
 import math
 import time
 from collections.abc import Callable
@@ -27,6 +28,8 @@ _HOOKS = (
     *("collect_rollouts", "_sample_action", "predict", "_store_transition", "_update_info_buffer", "_on_step"),
     *("train", "_update_learning_rate", "dump_logs", "_dump_logs", "_update_current_progress_remaining"),
 )
+# A longer call of `train` is left to Python, where Ctrl-C is heard.
+_MOST_SAMPLES_PER_TRAINING = 2**14
 
 
 class Chunks(Updating):
@@ -39,14 +42,15 @@ class Chunks(Updating):
     _planned_episodes: int | None = None
     _stepper: Stepper | None = None
     _pacer: Pacer | None = None
-    _budget = 1
+    #: The most vector steps of the next chunk, and the most calls of `train` that it may stand for.
+    _budget = 1, 0
 
     def _start_chunks(self, callback: BaseCallback) -> None:
         hooks = _HOOKS[:-1] if self._planned_episodes else _HOOKS
         has_hooks = any(n in vars(self) or getattr(type(self), n, None) is not getattr(Chunks, n, None) for n in hooks)
         pacer = Pacer(callback)
         self._pacer = None if has_hooks or self._has_own_predict or pacer.needs_every_step else pacer
-        self._stepper, self._budget = None, 1
+        self._stepper, self._budget = None, (1, 0)
 
     def _stepper_for(self, env: VecEnv, train_freq: TrainFreq) -> tuple[Stepper, CompiledAgent] | None:
         if self._pacer is None or train_freq.unit != TrainFrequencyUnit.STEP:
@@ -64,9 +68,8 @@ class Chunks(Updating):
             return None
         (stepper, agent), started_at, pacer = found, time.perf_counter(), self._pacer
         assert pacer is not None
-        n_steps, n_episodes = self._chunk_limits(pacer, log_interval)
-        self._plan(agent, train_freq.frequency, n_steps, n_episodes)
-        progress = Progress(self.num_timesteps, n_reported=self._stats_window_size + self.n_envs)
+        n_steps = self._plan(agent, train_freq.frequency, *self._chunk_limits(pacer, log_interval))
+        progress = _ModelProgress(self)
         last_step: LastStep | None = None
         try:
             with updating(agent.agent.values):
@@ -78,7 +81,10 @@ class Chunks(Updating):
         if not is_left_open:
             self._last_obs = last_step["new_obs"]
             self._raise_for(agent.plan["fault"])
-        self._budget = next_budget(int(agent.plan["steps"]) + 1, time.perf_counter() - started_at)
+        plan, seconds = agent.plan, time.perf_counter() - started_at
+        n_trainings, n_updates = int(plan["updates"] // max(plan["gradient_steps"], 1)), int(plan["gradient_steps"])
+        is_long = n_updates * self.batch_size > _MOST_SAMPLES_PER_TRAINING
+        self._budget = next_budget(int(plan["steps"]) + 1, seconds), 0 if is_long else 8 * n_trainings + 1
         return last_step
 
     def _chunk_limits(self, pacer: Pacer, log_interval: int | None) -> tuple[int, int]:
@@ -89,16 +95,21 @@ class Chunks(Updating):
             and (until_review := self._features.timesteps_until_review(self.n_envs)) is not None
         ):
             timesteps = min(timesteps, until_review)
-        n_steps = min(timesteps / self.n_envs, self._budget, MOST_PLANNED_STEPS, pacer.steps_until_due())
+        n_steps = min(timesteps / self.n_envs, self._budget[0], MOST_PLANNED_STEPS, pacer.steps_until_due())
         n_episodes = 1 if self._planned_episodes else min(pacer.episodes_until_due(), EPISODES_PER_CALL)
         # A log that goes nowhere is not worth stopping for.
         if log_interval is not None and self.logger.output_formats:
             n_episodes = min(n_episodes, abs(log_interval) - self._episode_num % abs(log_interval))
         return max(math.ceil(n_steps), 1), n_episodes
 
-    def _plan(self, agent: CompiledAgent, train_freq: int, n_steps: int, n_episodes: int) -> None:
+    def _plan(self, agent: CompiledAgent, train_freq: int, n_steps: int, n_episodes: int) -> int:
+        """Returns the steps planned. Cheap steps, as before the first update, say nothing of how long updates take."""
         until_learning = min(self.learning_starts - self.num_timesteps, NEVER // 2) / self.n_envs
         first_trained = NEVER if self._is_warming_up else math.floor(until_learning) + 1
+        trained = np.arange(train_freq - self._steps_since_training, n_steps, train_freq)
+        trained = trained[trained >= first_trained]
+        if len(trained) > self._budget[1]:
+            n_steps, trained = int(trained[self._budget[1]]), trained[: self._budget[1]]
         agent.start_plan(
             n_steps=n_steps,
             n_episodes=n_episodes,
@@ -111,21 +122,36 @@ class Chunks(Updating):
             steps_since_copy=self._n_calls % self._copy_freq,
             steps_since_training=self._steps_since_training,
         )
-        timesteps = self.num_timesteps + self.n_envs * np.arange(n_steps)
-        left = 1.0 - timesteps / float(self._total_timesteps or 1)
-        if self._planned_episodes:
-            left[:] = self._current_progress_remaining
-        rates, steps = agent.agent.rates, np.arange(train_freq - self._steps_since_training, n_steps, train_freq)
+        rates, schedule = agent.agent.rates, self.lr_schedule
         is_line = type(self.exploration_schedule) is LinearSchedule or self.exploration_steps is not None
         rates[EPSILON, 0] = self.exploration_rate
-        rates[EPSILON, 1:n_steps] = _read(self._exploration_at, is_line, timesteps[1:], left[1:])
-        steps, schedule = steps[steps >= first_trained], self.lr_schedule
+        rates[EPSILON, 1:n_steps] = self._read_ahead(self._exploration_at, is_line, np.arange(1, n_steps))
         is_constant = constant_of(schedule) is not None
-        rates[STEP_SIZE, steps] = _read(lambda share: checked_step_size(schedule, share), is_constant, left[steps])
+        rates[STEP_SIZE, trained] = self._read_ahead(
+            functools.partial(checked_step_size, schedule), is_constant, trained
+        )
         is_constant = not self.prioritized or constant_of(self.importance_exponent) is not None
-        rates[IMPORTANCE_EXPONENT, steps] = _read(self._importance_at, is_constant, left[steps])
+        rates[IMPORTANCE_EXPONENT, trained] = self._read_ahead(self._importance_at, is_constant, trained)
+        return n_steps
 
-    def _catch_up(self, agent: CompiledAgent, progress: Progress, n_open_episodes: int, pacer: Pacer) -> None:
+    def _read_ahead(self, schedule: Callable[[float], float], is_monotonic: bool, steps: np.ndarray) -> list[float]:
+        """Its value after each of these steps, or one value for all. It may read `num_timesteps`."""
+        now, total = self.num_timesteps, float(self._total_timesteps or 1)
+
+        def read(step: int) -> float:
+            self.num_timesteps = now + step * self.n_envs
+            return schedule(
+                self._current_progress_remaining if self._planned_episodes else 1.0 - self.num_timesteps / total
+            )
+
+        try:
+            if is_monotonic and len(steps) and (first := read(steps.item(0))) == read(steps.item(-1)):
+                return [first]
+            return list(map(read, steps.tolist()))
+        finally:
+            self.num_timesteps = now
+
+    def _catch_up(self, agent: CompiledAgent, progress: _ModelProgress, n_open_episodes: int, pacer: Pacer) -> None:
         """Do the counting of the steps that were stored."""
         agent.end_plan()
         plan, n_steps, n_episodes = agent.plan, int(agent.plan["steps"]), progress.episodes - n_open_episodes
@@ -134,12 +160,11 @@ class Chunks(Updating):
             self.exploration_rate = float(agent.agent.rates[EPSILON, n_steps])
             self.logger.record("rollout/exploration_rate", self.exploration_rate)
             if not self._planned_episodes:
-                self._update_current_progress_remaining(
-                    self.num_timesteps + n_steps * self.n_envs, self._total_timesteps
-                )
+                stored = progress.first_timestep + n_steps * self.n_envs
+                self._update_current_progress_remaining(stored, self._total_timesteps)
         if self._features is not None and self._features.ranges.recorder.is_needed[0]:
             self._features.ranges.n_seen += n_steps * self.n_envs
-        self.num_timesteps, self._steps_since_training = progress.timesteps, int(plan["steps_since_training"])
+        self._steps_since_training = int(plan["steps_since_training"])
         self._n_calls, self._episode_num = self._n_calls + n_steps, self._episode_num + n_episodes
         self._n_updates += int(plan["updates"])
         if plan["updates"]:
@@ -156,10 +181,17 @@ class Chunks(Updating):
         return [*super()._excluded_save_params(), "_stepper", "_pacer", "_budget"]
 
 
-def _read(schedule: Callable[..., float], is_monotonic: bool, *arguments: np.ndarray) -> float | list[float]:
-    """Its value for each entry of the arguments."""
-    if is_monotonic and len(arguments[0]):
-        first, last = (schedule(*(array.item(end) for array in arguments)) for end in (0, -1))
-        if first == last:
-            return first
-    return list(map(schedule, *(array.tolist() for array in arguments), strict=True))
+class _ModelProgress(Progress):
+    """Counts the timesteps in the model itself, where a wrapper of the env may read them."""
+
+    def __init__(self, model: Chunks) -> None:
+        self._model, self.first_timestep = model, model.num_timesteps
+        super().__init__(model.num_timesteps, n_reported=model._stats_window_size + model.n_envs)
+
+    @property
+    def timesteps(self) -> int:
+        return self._model.num_timesteps
+
+    @timesteps.setter
+    def timesteps(self, timesteps: int) -> None:
+        self._model.num_timesteps = timesteps

@@ -49,6 +49,8 @@ class Pair:
         self, sources: Sources, layout: Layout, target: WholeTarget, batch_size: int, loss: Loss, max_norm: float
     ) -> None:
         policy, online, frozen = sources.objects[:3]
+        if [p.shape for p in online.parameters()] != [p.shape for p in frozen.parameters()]:
+            raise ValueError("`q_net` and `q_net_target` differ in their layers. Replace both alike.")
         self.sources, self.layout, self._online = sources, layout, online
         self.is_compiled = is_compiled(online, policy) and is_compiled(frozen, None)
         self.values, self.frozen = (
@@ -57,6 +59,8 @@ class Pair:
         )
         watches = watch_for(self.values, online, policy), watch_for(self.frozen, frozen, None)
         self._watches = [watch for watch in watches if watch is not None]
+        self._first = next(online.parameters())
+        self._first_place = self._first.data_ptr()
         optimizer: BatchOptimizer = Sgd(max_norm)
         code = np.zeros(layout.size * self.is_compiled, np.float32)
         if isinstance(online, FeaturePolicy):
@@ -67,6 +71,11 @@ class Pair:
     def is_for(self, sources: Sources) -> bool:
         is_same = sources.settings == self.sources.settings and are_same(sources.objects, self.sources.objects)
         return is_same and all(watch.is_current() for watch in self._watches)
+
+    @property
+    def looks_current(self) -> bool:
+        """A glance that is quick enough for each step. `load_from_vector` gives the tensors new memory."""
+        return self._first.data_ptr() == self._first_place
 
     def new_agent(self, ring: Ring, priority_exponent: float, rng: np.ndarray, allowed: np.ndarray) -> Agent:
         (size,), n_dimensions, online = self.batch.errors.shape, self.layout.size, self._online

@@ -31,6 +31,8 @@ _SAMPLES_PER_CALL = 2**11
 
 
 class Updating(Memory, Filling):
+    """DQN's `train`, for any target."""
+
     double: bool
     loss: str
     priority_exponent: float
@@ -59,6 +61,8 @@ class Updating(Memory, Filling):
             if has_own(target, "emphasis"):
                 raise ValueError("A target's `emphasis` does not combine with replay, which shuffles steps.")
             pair = Pair(sources, self._layout, target, batch_size, LOSSES[self.loss], float(self.max_grad_norm))
+            if pair.values.n_outputs != self._actions.n:
+                raise ValueError(f"The network has {pair.values.n_outputs} outputs, for {self._actions.n} actions.")
             pair.agent = self._new_agent(pair) if has_ring else None
             self._cached_pair = pair
         return pair
@@ -161,5 +165,5 @@ class Updating(Memory, Filling):
             else:
                 polyak_update(self.q_net.parameters(), self.q_net_target.parameters(), self.tau)
                 polyak_update(self.batch_norm_stats, self.batch_norm_stats_target, 1.0)
-        self.exploration_rate = self._exploration_at(self.num_timesteps, self._current_progress_remaining)
+        self.exploration_rate = self._exploration_at(self._current_progress_remaining)
         self.logger.record("rollout/exploration_rate", self.exploration_rate)
