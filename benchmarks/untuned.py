@@ -15,7 +15,8 @@ import numpy as np
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 
-from sb3_fa import DQN, DeepSarsa, QLearning, Sarsa, TDPrediction, make_compiled_vec_env, true_values, value_error
+from sb3_fa import DQN, DeepSarsa, QLearning, Sarsa, TDPrediction, make_compiled_vec_env
+from sb3_fa.analysis import true_values, value_error
 from sb3_fa.envs import CompiledEnv
 from sb3_fa.jit import jit_methods
 

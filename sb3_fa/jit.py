@@ -180,9 +180,9 @@ def specialise[Function: Callable[..., object]](
         return _compiled[key]
 
 
-def address_of(function: Callable[..., None], *example_args: object) -> int:
+def address_of(function: Callable[..., None], *example_args: object, allocates: bool = False) -> int:
     """For `linking.call_at`. A long function is so compiled once, and not into each loop that uses it."""
-    (result,) = _dispatchers[specialise(function, *example_args)].overloads.values()
+    (result,) = _dispatchers[specialise(function, *example_args, allocates=allocates)].overloads.values()
     return result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
 
 

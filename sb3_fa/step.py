@@ -8,6 +8,8 @@ import numpy as np
 RUNNING, TERMINATED, TRUNCATED, STARTED = range(4)
 #: Which observation: the one to act on, or the last of an episode that has just ended.
 NOW, FINAL = range(2)
+#: The info key for the mask of a truncated episode's last state, which a VecEnv resets before anyone can ask.
+FINAL_MASK = "action_mask"
 
 
 class Step(NamedTuple):

@@ -14,6 +14,7 @@ from sb3_fa.algorithms import DQN
 from sb3_fa.data.steps import Steps, read_steps
 from sb3_fa.envs.exact import NoTableError, read_table
 from sb3_fa.errors import check_number
+from sb3_fa.features.actions import Actions
 from sb3_fa.features.layout import Layout
 from sb3_fa.policies.target import fixed_policy
 from sb3_fa.rules.updates import WHOLE_EPISODE
@@ -61,7 +62,7 @@ def true_values(
     masks = masks_by_state(env, len(states))
 
     def probabilities(name: str, source: object, is_greedy: bool) -> np.ndarray:
-        followed = fixed_policy(name, source, is_greedy, layout, task.action_space)
+        followed = fixed_policy(name, source, is_greedy, layout, Actions(task.action_space, needs_values=False))
         return followed.probabilities(states[:, None] * 1.0, masks)
 
     target = probabilities("policy", policy, deterministic)
@@ -100,7 +101,7 @@ def rollout_values(
     data = collect(policy, env, n_steps, seed, deterministic=deterministic)
     assert data.observation_space is not None and data.action_space is not None
     layout = Layout(data.observation_space)
-    steps = Steps.joined(read_steps(data, layout, data.action_space, len(data)))
+    steps = Steps.joined(read_steps(data, layout, Actions(data.action_space, needs_values=False), len(data)))
     targets = steps.targets(gamma, WHOLE_EPISODE)
     lengths = np.diff(np.flatnonzero(steps.ends), prepend=-1)
     ages = np.arange(steps.size) - np.repeat(lengths.cumsum() - lengths, lengths)

@@ -48,7 +48,9 @@ def _from_replay_buffer(buffer: ReplayBuffer) -> Transitions:
     else:
         next_observations = map_parts(in_order, buffer.next_observations, parts)
     actions = in_order(buffer.actions, action_space)
-    if isinstance(action_space, spaces.Box):
+    if joint := getattr(buffer, "joint_actions", None):
+        actions, action_space = joint.at(actions), joint.space
+    elif isinstance(action_space, spaces.Box):
         # SB3 stores them scaled to [−1, 1].
         actions = action_space.low + (actions + 1) / 2 * (action_space.high - action_space.low)
     dones, timeouts = in_order(buffer.dones) > 0, in_order(buffer.timeouts) > 0

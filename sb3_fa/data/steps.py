@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-from gymnasium import spaces
 
 from sb3_fa.data.transitions import Field, Transitions, map_parts
+from sb3_fa.features.actions import Actions
 from sb3_fa.features.layout import Layout
 from sb3_fa.rules.replay import Targets, extend_targets
 
@@ -16,7 +16,7 @@ _MOST_ROWS_PER_BLOCK, _NUMBERS_PER_BLOCK = 2**18, 2**20
 class Steps(NamedTuple):
     observations: np.ndarray  # (n, n_dimensions)
     next_observations: np.ndarray
-    actions: np.ndarray  # (n, n_action_dimensions); discrete ones count from 0
+    actions: np.ndarray  # (n, n_action_dimensions); listed ones are one index
     rewards: np.ndarray
     terminated: np.ndarray
     #: Whether the next row, if any, belongs to another stretch of experience.
@@ -57,16 +57,20 @@ def rows_per_block(layout: Layout) -> int:
     return min(max(_NUMBERS_PER_BLOCK // layout.size, 1), _MOST_ROWS_PER_BLOCK)
 
 
-def read_steps(data: Transitions, layout: Layout, action_space: spaces.Space, block_size: int) -> Iterator[Steps]:
+def read_steps(data: Transitions, layout: Layout, choices: Actions, block_size: int) -> Iterator[Steps]:
     """The data in blocks, checked against the model's spaces. Every ratio is 1."""
-    action_layout = Layout(action_space)
+    action_layout = Layout(choices.space)
     for first in range(0, len(data), block_size):
         rows, with_next = slice(first, first + block_size), slice(first, first + block_size + 1)
         observations = read_field("observations", data.observations, with_next, layout)
         terminated = data.terminations[rows]
         next_observations = read_field("next_observations", data.next_observations, rows, layout, unused=terminated)
         actions = read_field("actions", data.actions, rows, action_layout)
-        actions -= np.where(action_layout.discrete, action_layout.low, 0)
+        if choices.is_listed:
+            indices = choices.indices_of(actions)
+            for row in np.flatnonzero(indices < 0)[:1]:
+                raise ValueError(f"The action in row {first + row} is {actions[row]}, not one of {choices.describe()}.")
+            actions = indices[:, None].astype(np.float64)
         is_followed = np.zeros(len(terminated), dtype=bool)
         is_followed[: len(observations) - 1] = (next_observations[: len(observations) - 1] == observations[1:]).all(1)
         ends = terminated | data.truncations[rows] | ~is_followed

@@ -11,7 +11,7 @@ from scipy import sparse, special
 from stable_baselines3.common.monitor import Monitor
 
 from sb3_fa.envs.tabular import TransitionTable
-from sb3_fa.envs.vec_env import OWN_WRAPPERS
+from sb3_fa.envs.simulated import OWN_WRAPPERS
 
 _TOY_TEXT = (CliffWalkingEnv, FrozenLakeEnv, TaxiEnv)
 _ONLOOKERS = (*OWN_WRAPPERS, Monitor, gym.wrappers.RecordEpisodeStatistics, gym.wrappers.RecordVideo)

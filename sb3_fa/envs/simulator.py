@@ -1,12 +1,25 @@
 """Steps several copies of compiled dynamics as a VecEnv does: with a step limit, resets and episode statistics."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sb3_fa.envs.compiled_env import Dynamics
-from sb3_fa.jit import jit_methods
+from sb3_fa.jit import jit_helper, jit_methods
 from sb3_fa.step import FINAL, NOW, RUNNING, STARTED, TERMINATED, TRUNCATED, Step
+
+
+@jit_helper
+def count_step(simulator: Any, env: int, reward: float, terminated: bool, truncated: bool) -> int:
+    """Add a step to its episode, and note the episode if it has ended. Returns the ending."""
+    running, finished = simulator.running, simulator.finished
+    running[env, 0] += reward
+    running[env, 1] += 1
+    if not (terminated or truncated or running[env, 1] >= simulator.step_limit):
+        return RUNNING
+    row = simulator.n_finished[0]
+    finished[row, 0], finished[row, 1], simulator.n_finished[0] = running[env, 0], running[env, 1], row + 1
+    return TERMINATED if terminated else TRUNCATED
 
 
 @jit_methods
@@ -30,14 +43,9 @@ class Simulator(NamedTuple):
             if not restarts:
                 action = self.last_actions[env] = step.actions[env] + self.first_action
                 reward, terminated = self.dynamics.step(self.states[env], action, self.rngs[env])
-                self.running[env, 0] += reward
-                self.running[env, 1] += 1
-                ending = TERMINATED if terminated else TRUNCATED if self.running[env, 1] >= self.step_limit else RUNNING
+                ending = count_step(self, env, reward, terminated, False)
                 if ending != RUNNING:
                     self.show(env, step.observations[FINAL, env])
-                    row = self.n_finished[0]
-                    self.finished[row, 0], self.finished[row, 1] = self.running[env, 0], self.running[env, 1]
-                    self.n_finished[0] = row + 1
             if ending != RUNNING:
                 self.dynamics.reset(self.states[env], self.rngs[env])
                 self.running[env, 0] = self.running[env, 1] = 0.0

@@ -221,7 +221,7 @@ def per_dimension(name: str, value: ArrayLike | None, size: int) -> np.ndarray:
         return np.broadcast_to(array, size) if array.ndim == 0 else array.reshape(size)
     except (TypeError, ValueError) as error:
         raise ValueError(
-            f"`{name}` must be one number, or one for each of the {size} observation dimensions, not {value!r}."
+            f"`{name}` must be one number, or one for each of the {size} dimensions, not {value!r}."
         ) from error
 
 

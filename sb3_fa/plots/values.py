@@ -16,6 +16,7 @@ from sb3_fa.policies import TilePolicy
 from sb3_fa.policies.linear import FeaturePolicy
 
 type Pair = tuple[int, int]
+_MOST_ACTIONS_SHOWN = 256
 
 
 def value_estimates(model: Model, reference: ReferenceValues, *, ax: Axes | None = None) -> Axes:
@@ -53,9 +54,9 @@ def policy_map(model: Model, dimensions: Pair = (0, 1), *, at: object = None, ax
     ax, (x, y, observations) = axes(ax), _plane(model, dimensions, at, 150)
     from matplotlib import colormaps, patches
 
-    actions, indices = np.unique(model.predict(observations, deterministic=True)[0], return_inverse=True)
-    if indices.size != x.size or actions.dtype.kind == "f":
-        raise ValueError(f"A policy map needs Discrete actions, not {model.action_space}.")
+    actions, indices = np.unique(model.predict(observations, deterministic=True)[0], return_inverse=True, axis=0)
+    if len(actions) > _MOST_ACTIONS_SHOWN:
+        raise ValueError(f"A policy map tells up to {_MOST_ACTIONS_SHOWN} actions apart, not {len(actions):,}.")
     # Its brightness rises evenly, so it reads the same in grey.
     colors = colormaps["viridis"].resampled(max(len(actions), 2))
     ax.pcolormesh(x, y, indices.reshape(x.shape), cmap=colors, vmin=0, vmax=colors.N - 1)

@@ -33,13 +33,13 @@ POLICY_FORMAT = 2
 #: How the entries of a state dict begin with which ranges follow the data. Format 1 has none.
 FOLLOWING = "range_following_"
 NO_RANGES = Ranges(np.zeros(1), np.ones(1))
-_MOST_ACTIONS = 2**24
 
 
 class ValuePolicy(BasePolicy):
     """Estimates action values, and acts greedily or ε-greedily on them.
 
     :param state_values: have one output, the state's value, and do not act. The prediction algorithms set this.
+    :param action_bins: the algorithm's.
     """
 
     #: Whether it lacks the constant step scales that batches, corrections and least squares need.
@@ -70,14 +70,13 @@ class ValuePolicy(BasePolicy):
         action_space: Any,
         lr_schedule: Schedule | None = None,
         state_values: bool = False,
+        action_bins: ArrayLike | None = None,
     ) -> None:
         super().__init__(observation_space, action_space)
         self.layout = Layout(observation_space)
         self.state_values = state_values
-        self.actions = Actions(action_space)
+        self.actions = Actions(action_space, action_bins, needs_values=not state_values)
         self.n_actions = self.actions.n
-        if self.n_actions > _MOST_ACTIONS:
-            raise ValueError(f"{action_space} has too many actions; the limit is {_MOST_ACTIONS:,}.")
         self.n_outputs = 1 if state_values else self.n_actions
         #: The ε of `predict(deterministic=False)`.
         self.exploration_rate = 0.0
@@ -141,7 +140,7 @@ class ValuePolicy(BasePolicy):
         rows, is_batch = self.layout.flatten(observation)
         q = self.evaluate(rows)
         draws = None if deterministic else self.rng.random(len(q))
-        actions = self.actions.at(choose_actions(q, action_masks, self.exploration_rate, draws))
+        actions = self.actions.at(choose_actions(q, self.actions.masks(action_masks), self.exploration_rate, draws))
         return (actions if is_batch else actions[0]), state
 
     def _check_acts(self) -> None:
@@ -174,7 +173,12 @@ class ValuePolicy(BasePolicy):
         self._check_acts()
         if not deterministic:
             raise ValueError("A graph cannot hold the policy's random numbers. Export it with `deterministic=True`.")
-        return self.tensor_values(observation).argmax(dim=1) + self.actions.first
+        best = self.tensor_values(observation).argmax(dim=1)
+        return (
+            th.as_tensor(self.actions.table).to(best.device)[best]
+            if self.actions.is_joint
+            else best + self.actions.first
+        )
 
     def forward(self, observation: PyTorchObs, deterministic: bool = True) -> th.Tensor:
         return self._predict(observation, deterministic)

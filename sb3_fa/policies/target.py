@@ -11,13 +11,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch as th
-from gymnasium import Space, spaces
+from gymnasium import spaces
 from numpy.typing import ArrayLike
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.vec_env import VecNormalize
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs
 
+from sb3_fa.features.actions import Actions
 from sb3_fa.features.layout import Layout
 from sb3_fa.pickles import missing_in
 from sb3_fa.policies.base import Masks, ValuePolicy, pack_policy
@@ -56,18 +57,16 @@ class FixedPolicy(ABC):
     #: Whether its choices depend on `ages`.
     reads_ages = False
 
-    def __init__(self, name: str, layout: Layout, action_space: Space) -> None:
-        self.name, self.layout, self.action_space = name, layout, action_space
-        self.is_discrete = isinstance(action_space, spaces.Discrete)
-        self._first_action, self._n_actions = getattr(action_space, "start", 0), getattr(action_space, "n", 0)
+    def __init__(self, name: str, layout: Layout, choices: Actions) -> None:
+        self.name, self.layout, self.choices, self.action_space = name, layout, choices, choices.space
+        self.is_discrete, self._n_actions = choices.is_listed, choices.n
 
     def actions(
         self, rows: np.ndarray, rng: np.random.Generator, action_masks: Masks = None, ages: Ages = None
     ) -> np.ndarray:
         """Draw an action for each flat observation. The other arguments are those of `probabilities`."""
         if self.is_discrete:
-            indices = drawn(self.probabilities(rows, action_masks, ages), rng)
-            return (indices + self._first_action).astype(self.action_space.dtype)
+            return self.choices.at(drawn(self.probabilities(rows, self.choices.masks(action_masks), ages), rng))
         actions = self._other_actions(rows, rng, ages)
         if action_masks is None or isinstance(self.action_space, spaces.Box):
             return actions
@@ -102,24 +101,25 @@ class FixedPolicy(ABC):
         return None
 
     def _one_hot(self, actions: ArrayLike) -> np.ndarray:
-        matches = np.reshape(actions, (-1, 1)) == self._first_action + np.arange(self._n_actions)
-        for row in np.flatnonzero(~matches.any(axis=1))[:1]:
-            raise ValueError(f"`{self.name}` chose {np.ravel(actions)[row]}, which is not in {self.action_space}.")
-        return matches.astype(np.float64)
+        indices = self.choices.indices_of(actions)
+        for row in np.flatnonzero(indices < 0)[:1]:
+            chosen = np.reshape(actions, (len(indices), -1))[row].squeeze()
+            raise ValueError(f"`{self.name}` chose {chosen}, which is not in {self.choices.describe()}.")
+        return (indices[:, None] == np.arange(self._n_actions)).astype(np.float64)
 
 
 def fixed_policy(
-    name: str, source: Any, deterministic: bool, layout: Layout, action_space: Space, shown_by: object = None
+    name: str, source: Any, deterministic: bool, layout: Layout, choices: Actions, shown_by: object = None
 ) -> FixedPolicy:
     """Make sense of the argument `name`: a model, a policy, a function, action probabilities, or None.
 
     :param shown_by: the `VecNormalize` that the observations come through, if any, or `UNKNOWN`.
     """
     if source is None:
-        return _Uniform(name, layout, action_space)
+        return _Uniform(name, layout, choices)
     if getattr(source, "acts_by_target", False):
         inner = source.target_policy, source.target_deterministic
-        return fixed_policy(name, *inner, layout, action_space, shown_by)
+        return fixed_policy(name, *inner, layout, choices, shown_by)
     source = next(missing_in(source), source)
     if isinstance(source, dict) and "normalizer" in source:
         policy = source.get("policy") or rebuilt(source["class"], source["arguments"], source["weights"])
@@ -128,10 +128,10 @@ def fixed_policy(
         normalizer = shown_by if shares_env and isinstance(shown_by, VecNormalize) else source["normalizer"]
         source = Agent(policy, source["exploration_rate"], normalizer, sees_raw=source.get("sees_raw", False))
     if isinstance(source, Trained):
-        return _Agent(name, layout, action_space, source, deterministic, shown_by)
+        return _Agent(name, layout, choices, source, deterministic, shown_by)
     if callable(source):
-        return _Function(name, layout, action_space, source)
-    return _Table(name, layout, action_space, source)
+        return _Function(name, layout, choices, source)
+    return _Table(name, layout, choices, source)
 
 
 class _Uniform(FixedPolicy):
@@ -157,10 +157,10 @@ class _Uniform(FixedPolicy):
 
 
 class _Table(FixedPolicy):
-    def __init__(self, name: str, layout: Layout, action_space: Space, source: ArrayLike) -> None:
-        super().__init__(name, layout, action_space)
+    def __init__(self, name: str, layout: Layout, choices: Actions, source: ArrayLike) -> None:
+        super().__init__(name, layout, choices)
         if not self.is_discrete:
-            raise ValueError(f"`{name}` must be a model, a policy or a function for the actions {action_space}.")
+            raise ValueError(f"`{name}` must be a model, a policy or a function for the actions {choices.space}.")
         try:
             self._given = np.array(source, dtype=np.float64)
         except (TypeError, ValueError) as error:
@@ -195,8 +195,8 @@ class _Table(FixedPolicy):
 
 
 class _Function(FixedPolicy):
-    def __init__(self, name: str, layout: Layout, action_space: Space, function: Callable[..., ArrayLike]) -> None:
-        super().__init__(name, layout, action_space)
+    def __init__(self, name: str, layout: Layout, choices: Actions, function: Callable[..., ArrayLike]) -> None:
+        super().__init__(name, layout, choices)
         self._function = function
 
     def probabilities(self, rows: np.ndarray, action_masks: Masks = None, ages: Ages = None) -> np.ndarray:
@@ -210,8 +210,10 @@ class _Function(FixedPolicy):
         actions = [copy.copy(self._function(self.layout.unflatten(row))) for row in rows]
         shape = self.action_space.shape or ()
         for action in actions:
-            # A tuple is most likely what `predict` returns.
-            if isinstance(action, tuple) or np.size(action) != math.prod(shape):
+            # An action beside None is what `predict` returns.
+            if (isinstance(action, tuple) and any(part is None for part in action)) or np.size(action) != math.prod(
+                shape
+            ):
                 raise ValueError(f"`{self.name}` must return one action of {self.action_space}, not {action!r}.")
         return np.array([np.reshape(action, shape) for action in actions])
 
@@ -227,13 +229,18 @@ class _Function(FixedPolicy):
 
 class _Agent(FixedPolicy):
     def __init__(
-        self, name: str, layout: Layout, action_space: Space, source: Trained, deterministic: bool, shown_by: object
+        self, name: str, layout: Layout, choices: Actions, source: Trained, deterministic: bool, shown_by: object
     ) -> None:
-        super().__init__(name, layout, action_space)
+        policy: Any = source if isinstance(source, BasePolicy) else source.policy
+        action_space = choices.space
+        # One of ours brings its list of actions, and so needs no Python to choose among them.
+        is_ours = isinstance(policy, ValuePolicy) and policy.action_space == action_space
+        super().__init__(name, layout, policy.actions if is_ours and not choices.is_listed else choices)
+        self._shares_choices = is_ours and policy.actions.is_like(self.choices)
         self._source, self._deterministic = source, deterministic
         if solve := getattr(source, "_solve_if_needed", None):  # its weights may wait for one that Ctrl-C cut short
             solve()
-        self._policy: Any = source if isinstance(source, BasePolicy) else source.policy
+        self._policy = policy
         self._normalizer = observation_normalizer(source)
         has_env = getattr(source, "env", None) is not None
         self._sees_raw = self._normalizer is None and (has_env or getattr(source, "sees_raw", False))
@@ -275,21 +282,31 @@ class _Agent(FixedPolicy):
             batches = np.split(rows, range(ROWS_PER_PASS, len(rows), ROWS_PER_PASS))
             return np.concatenate([self.probabilities(batch) for batch in batches])
         policy, observations = self._policy, self._observations(rows, ages)
-        if isinstance(policy, ValuePolicy):
+        if self._shares_choices:
             own_rows, _ = policy.layout.flatten(observations)
             return policy.action_probabilities(own_rows, self._deterministic, action_masks)
         is_drawn = not self._deterministic and hasattr(policy, "get_distribution")
-        if is_drawn and (scores := action_scores(policy, observations)) is not None:
+        if isinstance(self.action_space, spaces.Box) and not self._deterministic:
+            raise ValueError(f"`{self.name}` draws actions that are not those of {self.choices.describe()}.")
+        if is_drawn and (scores := self._scores(observations)) is not None:
             return by_scores(scores, action_masks, is_greedy=False)
         greedy = self._one_hot(policy.predict(observations, deterministic=True)[0])
         uniform = np.array(1 / self._n_actions)
         if action_masks is not None:
             uniform = restricted(np.zeros_like(greedy), action_masks)
             if (is_barred := ~(greedy * uniform).any(axis=1)).any():
-                scores = action_scores(policy, observations)
+                scores = self._scores(observations)
                 greedy[is_barred] = (uniform if scores is None else by_scores(scores, action_masks, True))[is_barred]
         epsilon = 0.0 if self._deterministic else self._exploration_rate
         return (1 - epsilon) * greedy + epsilon * uniform
+
+    def _scores(self, observations: VecEnvObs) -> Scores:
+        """Of each listed action."""
+        if isinstance(self.action_space, spaces.Box) or (scores := action_scores(self._policy, observations)) is None:
+            return None
+        if isinstance(self.action_space, spaces.MultiBinary):  # the logits of the ones
+            scores = np.stack([np.zeros_like(scores), scores], axis=2).reshape(len(scores), -1)
+        return scores[:, self.choices.mask_entries(scores.shape[1])].sum(axis=2)
 
     def _preferences(self, rows: np.ndarray, ages: Ages) -> tuple[Scores, bool]:
         return action_scores(self._policy, self._observations(rows, ages)), self._deterministic
@@ -322,5 +339,7 @@ class _Agent(FixedPolicy):
     def compiled_odds(self) -> LinearOdds | None:
         policy = self._policy
         if not (isinstance(policy, FeaturePolicy) and policy.make_inputs is None and self._reads_our_rows):
+            return None
+        if not self._shares_choices:
             return None
         return LinearOdds(policy.new_values(), policy.code.copy(), self._deterministic, self._exploration_rate)

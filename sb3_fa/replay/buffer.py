@@ -18,6 +18,7 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs
 
 from sb3_fa.data.transitions import map_parts, parts_of, space_parts
 from sb3_fa.errors import check_count, check_memory, check_number
+from sb3_fa.features.actions import Actions
 from sb3_fa.features.layout import Layout
 from sb3_fa.files import check_format
 from sb3_fa.jit import specialise
@@ -27,7 +28,7 @@ from sb3_fa.rules.ring import Ring, Seen, SeenParts, Timeline, look_ahead
 
 type Store = np.ndarray | FrameArray
 
-BUFFER_FORMAT = 1
+BUFFER_FORMAT = 2
 _REMEDY = "Lower `buffer_size`."
 _COLUMNS = ("actions", "rewards", "dones", "timeouts", "ends")
 _SETTINGS = ("observation_space", "action_space", "n_envs", "handle_timeout_termination", "n_steps", "gamma")
@@ -54,6 +55,8 @@ class ArrayReplayBuffer(NStepReplayBuffer):
     """
 
     compresses: ClassVar[bool] = False
+    #: What `actions` are the indices of, if the env's are not `Discrete`.
+    joint_actions: Actions | None = None
     action_space: Any
     observations: Any
     next_observations: Any
@@ -254,6 +257,7 @@ class ArrayReplayBuffer(NStepReplayBuffer):
             "settings": {name: getattr(self, name) for name in _SETTINGS},
             "place": (self.buffer_size, self.pos, self.full),
             "columns": [_kept(store)[:n] for store in self._stores()],
+            "joint_actions": self.joint_actions and (self.joint_actions.space, self.joint_actions.bins),
             "next_masks": None if self.next_masks is None else self.next_masks[:n],
             "priorities": priorities and (priorities.masses[: n * self.n_envs], float(priorities.tree[0])),
         }
@@ -265,6 +269,8 @@ class ArrayReplayBuffer(NStepReplayBuffer):
         self.pos, self.full = range(length)[position], is_full
         for store, saved in zip(self._stores(), state["columns"], strict=True):
             _kept(store)[: self.size()] = saved
+        if state.get("joint_actions"):  # format 1 has none
+            self.joint_actions = Actions(*state["joint_actions"])
         if state["next_masks"] is not None:
             self.next_masks = np.ones((length, *state["next_masks"].shape[1:]), dtype=bool)
             self.next_masks[: self.size()] = state["next_masks"]

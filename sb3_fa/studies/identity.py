@@ -26,6 +26,7 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_fa.envs.compiled_env import CompiledEnv
+from sb3_fa.envs.making import Compiling
 from sb3_fa.envs.simulator import Simulator
 from sb3_fa.policies.normalizing import observation_normalizer
 
@@ -35,6 +36,7 @@ _INCIDENTAL: dict[type | types.UnionType, set[str]] = {
     Monitor: {"t_start"},
     CompiledEnv: {"_rng"},
     Simulator: {"rngs"},
+    Compiling: {"sources"},
     VecEnv: {"t_start", "_start_time", "_seeds", "_advance", "_writer"},
 }
 # Seeds and the names of kept runs are made from where a class was in format 1.

@@ -17,7 +17,7 @@ import numpy as np
 from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
-from sb3_fa.envs.vec_env import CompiledVecEnv
+from sb3_fa.envs.simulated import SimulatedVecEnv
 from sb3_fa.jit import source_hash
 from sb3_fa.studies.identity import Survey, essential, is_installed
 
@@ -80,7 +80,7 @@ def env_data(new_env: Callable[[], GymEnv]) -> list[tuple[int, str, str]]:
 
 def _attributes(env: GymEnv) -> set[tuple[int, str, str]]:
     base = env.unwrapped if isinstance(env, VecEnv) else env
-    if isinstance(base, DummyVecEnv | CompiledVecEnv):
+    if isinstance(base, DummyVecEnv | SimulatedVecEnv):
         base = base.envs[0] if isinstance(base, DummyVecEnv) else base.get_attr("unwrapped", 0)[0]
     layers, hashes = [base], set()
     while (inner := vars(layers[-1]).get("env")) is not None and inner not in layers:

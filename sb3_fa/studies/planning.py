@@ -17,8 +17,9 @@ from sb3_fa.algorithms import ALGORITHMS
 from sb3_fa.analysis.errors import ReferenceValues, exact_values
 from sb3_fa.backends import uses_blas
 from sb3_fa.envs.atari_ids import game_spec, is_atari
-from sb3_fa.envs.vec_env import OWN_WRAPPERS, CompiledVecEnv, has_step_limit
-from sb3_fa.errors import check_count, check_names
+from sb3_fa.envs.making import Compiling
+from sb3_fa.envs.simulated import OWN_WRAPPERS, SimulatedVecEnv, has_step_limit
+from sb3_fa.errors import check_count, check_flag, check_names
 from sb3_fa.studies.identity import digest
 from sb3_fa.studies.runs import Setup
 from sb3_fa.studies.streams import alone
@@ -83,7 +84,9 @@ def setup_at(point: dict[str, object], shared: dict[str, Any], references: Refer
                 check_names("argument", [name], ("total_timesteps", "n_episodes"))
         raise ValueError("Give `total_timesteps` or `n_episodes`.")
     _mapping("policy_kwargs", settings.get("policy_kwargs"))
-    setup = Setup(_BY_NAME.get(algo, algo), policy, _portable(env, env_kwargs), env_kwargs, settings, *counts)
+    env = _portable(env, env_kwargs)
+    env = Compiling(env) if check_flag("compile_env", settings.pop("compile_env", False)) else env
+    setup = Setup(_BY_NAME.get(algo, algo), policy, env, env_kwargs, settings, *counts)
     # Trying a policy must not move the generators that it draws from, which are part of the runs' names.
     with alone(0, functions.values()) if (functions := setup.policy_functions()) else contextlib.nullcontext():
         return _tried(setup, reference, references)
@@ -132,7 +135,7 @@ def _portable[Env](env: Env | str, env_kwargs: dict[str, Any]) -> Env | EnvSpec:
 
 def _plain_task(env: VecEnv) -> gym.Env | None:
     """The env itself, if no wrapper changes its observations or rewards."""
-    if isinstance(env, CompiledVecEnv):
+    if isinstance(env, SimulatedVecEnv):
         return env.get_attr("unwrapped", 0)[0]
     task = env.envs[0] if isinstance(env, DummyVecEnv) else None
     while isinstance(task, (*OWN_WRAPPERS, Monitor, ReportFinalMask)):

@@ -22,8 +22,9 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper,
 
 from sb3_fa.analysis import ReferenceValues, value_error
 from sb3_fa.envs.atari_ids import is_atari
+from sb3_fa.envs.making import compiled_if_possible
 from sb3_fa.envs.monitor import keep_returns_exact
-from sb3_fa.envs.vec_env import EPISODES_PER_CALL, CompiledVecEnv, compiled_if_possible
+from sb3_fa.envs.simulated import EPISODES_PER_CALL, SimulatedVecEnv
 from sb3_fa.errors import DivergenceError
 from sb3_fa.studies.identity import digest
 from sb3_fa.studies.streams import alone, one_core, reseeded
@@ -187,7 +188,7 @@ class _Recorder(BaseCallback):
         env, weights = self.model.env, 0
         for parameter in self.model.policy.parameters():
             weights = zlib.crc32(np.ascontiguousarray(parameter.detach().cpu().numpy()).data, weights)
-        so_far: object = env.simulator.running if isinstance(env, CompiledVecEnv) else None
+        so_far: object = env.simulator.running if isinstance(env, SimulatedVecEnv) else None
         if isinstance(env, DummyVecEnv) and (monitor := unwrap_wrapper(env.envs[0], Monitor)):
             so_far = sum(monitor.rewards)  # type: ignore[attr-defined]
         parts = self.model.num_timesteps, *map(self.locals.get, ("new_obs", "rewards")), so_far, weights

@@ -49,6 +49,7 @@ def run_many(
 
     :param algo: an SB3 algorithm's class, or the Zoo's name for one of SB3's or ours. It gets `kwargs`.
     :param env: an id, a function that makes an env, or an env to copy.
+        With `compile_env=True` among the `kwargs`, it is compiled as by `make_compiled_vec_env`.
     :param n_episodes: the length of a run, by which schedules then advance. With both, the first limit ends it.
     :param seeds: a count, or a list.
     :param grid: a list of values for each parameter, or a list of such grids. A name such as `policy_kwargs.order`

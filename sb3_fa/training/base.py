@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch as th
-from gymnasium import spaces
+from numpy.typing import ArrayLike
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
@@ -16,6 +16,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_fa.data.transitions import Field
 from sb3_fa.errors import argument_names, check_count, check_flag, check_names, check_number
+from sb3_fa.features.actions import ANY_ACTIONS, Actions
 from sb3_fa.files import Destination, atomic_write
 from sb3_fa.pickles import BYTECODE, Missing
 from sb3_fa.policies import POLICY_ALIASES, ValuePolicy
@@ -34,8 +35,6 @@ from sb3_fa.training.schedules import constant_of
 from sb3_fa.training.unused import RefusesUnused
 from sb3_fa.training.wrapping import normalized_keys, vec_env_for
 
-ANY_ACTIONS = (spaces.Discrete, spaces.Box, spaces.MultiDiscrete, spaces.MultiBinary)
-
 
 class ValueAlgorithm(BaseAlgorithm, RefusesUnused):
     """The arguments that every algorithm takes.
@@ -44,6 +43,8 @@ class ValueAlgorithm(BaseAlgorithm, RefusesUnused):
     :param env: a Gymnasium id, an env or a VecEnv. An id runs compiled where that is possible.
     :param learning_rate: a number, or a function of the progress remaining (1 to 0). The default suits the policy.
     :param gamma: the discount.
+    :param action_bins: for action values on a `Box`: how many evenly spaced values each dimension takes, ends
+        included. One number, or one per dimension.
     :param target_policy: the policy to evaluate: an SB3 model or policy, a function from one observation to an
         action, a vector of action probabilities, or a table of them with a row per discrete state.
     :param target_deterministic: whether a model given as `target_policy` acts greedily.
@@ -78,6 +79,7 @@ class ValueAlgorithm(BaseAlgorithm, RefusesUnused):
         learning_rate: float | Schedule | None = None,
         *,
         gamma: float = 0.99,
+        action_bins: ArrayLike | None = None,
         target_policy: object = None,
         target_deterministic: bool = True,
         policy_kwargs: dict[str, Any] | None = None,
@@ -102,10 +104,10 @@ class ValueAlgorithm(BaseAlgorithm, RefusesUnused):
             device=device,
             support_multi_env=True,
             seed=seed,
-            supported_action_spaces=ANY_ACTIONS if self.state_values else (spaces.Discrete,),
+            supported_action_spaces=ANY_ACTIONS,
         )
         self.gamma, self._chooses_device = gamma, is_auto(device)
-        self.target_policy = target_policy
+        self.action_bins, self.target_policy = _plain(action_bins), target_policy
         self.target_deterministic = target_deterministic
         if _init_setup_model and env is not None:
             self._setup_model()
@@ -145,9 +147,8 @@ class ValueAlgorithm(BaseAlgorithm, RefusesUnused):
         given = {"observation_space", "action_space", "lr_schedule", "state_values"}
         check_names("key in `policy_kwargs`:", self.policy_kwargs, argument_names(self.policy_class) - given)
         self._rng = rng_state(None)
-        kwargs = {**self._policy_defaults(), **self.policy_kwargs} | (
-            {"state_values": True} if self.state_values else {}
-        )
+        kwargs = {**self._policy_defaults(), **self._with_bins(self.policy_kwargs)}
+        kwargs |= {"state_values": True} if self.state_values else {}
         draws = not issubclass(self.policy_class, FeaturePolicy)
         with th.random.fork_rng(devices=[], enabled=draws):
             if draws:
@@ -159,6 +160,9 @@ class ValueAlgorithm(BaseAlgorithm, RefusesUnused):
         if not hasattr(self, "_normalized_keys"):
             self._normalized_keys: list[Hashable] = []
             self._match_normalization()
+
+    def _with_bins(self, policy_kwargs: dict[str, Any]) -> dict[str, Any]:
+        return policy_kwargs if self.action_bins is None else policy_kwargs | {"action_bins": self.action_bins}
 
     def _policy_defaults(self) -> Mapping[str, object]:
         """The policy's arguments that suit this algorithm better than the policy's own defaults."""
@@ -193,9 +197,15 @@ class ValueAlgorithm(BaseAlgorithm, RefusesUnused):
         if name not in self._fixed_policies or self._fixed_policies[name][0] is not source:
             deterministic = self.target_deterministic and name == "target_policy"
             shown_by = (observation_normalizer(self) or UNKNOWN) if self._normalized_keys else None
-            policy = fixed_policy(name, source, deterministic, self.policy.layout, self.action_space, shown_by)
+            choices = self.policy.actions if name == "target_policy" else self._choices
+            policy = fixed_policy(name, source, deterministic, self.policy.layout, choices, shown_by)
             self._fixed_policies[name] = source, policy
         return self._fixed_policies[name][1]
+
+    @property
+    def _choices(self) -> Actions:
+        """How the actions are counted. State values take that from their target."""
+        return self._fixed_policy("target_policy").choices
 
     @property
     def _target(self) -> Any:
@@ -246,7 +256,7 @@ class ValueAlgorithm(BaseAlgorithm, RefusesUnused):
         :param action_masks: True for each action that counts.
         """
         rows, is_batch = self.policy.layout.flatten(observation)
-        q = self.policy.evaluate(rows)
+        q, action_masks = self.policy.evaluate(rows), self.policy.actions.masks(action_masks)
         if self.state_values or self._target is None:
             values = masked(q, None if self.state_values else action_masks).max(axis=1)
         else:
@@ -273,8 +283,9 @@ class ValueAlgorithm(BaseAlgorithm, RefusesUnused):
         plain = copy.copy(self)
         if self.policy_aliases.get(self.policy_class.__name__) is self.policy_class:
             vars(plain)["policy_class"] = self.policy_class.__name__
+        plain.policy_kwargs = self._with_bins(self.policy_kwargs)
         if self.policy_class in (MlpPolicy, MultiInputPolicy):  # whose default depends on the algorithm
-            plain.policy_kwargs = self.policy_kwargs | {"streaming": self.policy.is_streaming}
+            plain.policy_kwargs = plain.policy_kwargs | {"streaming": self.policy.is_streaming}
         for name in self._policy_arguments:
             setattr(plain, name, self._fixed_policy(name).portable())
         bases = [base.__name__ for base in type(self).__mro__ if issubclass(base, ValueAlgorithm)]

@@ -23,6 +23,8 @@ from sb3_fa.policies.normalizing import picklable
 
 MODEL_FORMAT = 2
 _HEADER, _STATE, _NORMALIZER = "sb3_fa.json", "sb3_fa_state.npz", "sb3_fa_vecnormalize.pkl"
+#: What a checkpoint may hold in `policy_kwargs` beside the user's, so that its policy can be built alone.
+_ADDED_ON_SAVING = ("streaming", "action_bins")
 #: No policy can be built without these attributes.
 ESSENTIALS = ("observation_space", "action_space", "policy_class", "policy_kwargs")
 
@@ -96,8 +98,11 @@ class Checkpoint:
             for settings in (objects, kwargs) if added else ():
                 if settings.get("policy_kwargs") is not None:
                     settings["policy_kwargs"] = settings["policy_kwargs"] | added
-        elif kwargs.get("policy_kwargs") is not None and "streaming" in objects["policy_kwargs"]:
-            kwargs["policy_kwargs"] = {"streaming": objects["policy_kwargs"]["streaming"]} | kwargs["policy_kwargs"]
+        elif kwargs.get("policy_kwargs") is not None:
+            saved = objects["policy_kwargs"]
+            kwargs["policy_kwargs"] = {key: saved[key] for key in _ADDED_ON_SAVING if key in saved} | kwargs[
+                "policy_kwargs"
+            ]
         return objects
 
     @property

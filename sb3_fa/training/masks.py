@@ -9,11 +9,9 @@ from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from sb3_fa.envs.compiled_env import CompiledEnv
+from sb3_fa.features.actions import Actions
 from sb3_fa.policies.base import write_masks
-from sb3_fa.step import FINAL, NOW
-
-#: The info key for the mask of a truncated episode's last state, which a VecEnv resets before anyone can ask.
-FINAL_MASK = "action_mask"
+from sb3_fa.step import FINAL, FINAL_MASK, NOW
 
 
 class ReportFinalMask(gym.Wrapper):
@@ -54,13 +52,15 @@ def masks_by_state(env: gym.Env, n_states: int) -> np.ndarray | None:
 class MaskReader:
     """Keeps `allowed`, of shape (2, n_envs, n_actions) by NOW and FINAL, up to date with a VecEnv."""
 
-    def __init__(self, env: VecEnv, allowed: np.ndarray) -> None:
-        self._env, self.allowed, self._masks_vary = env, allowed, False
+    def __init__(self, env: VecEnv, actions: Actions, allowed: np.ndarray) -> None:
+        self._env, self._actions, self.allowed, self._masks_vary = env, actions, allowed, False
 
     def read(self, truncated: Iterable[int], infos: list[dict]) -> None:
         """Call this after a step with the envs that it truncated, or after a reset with no infos."""
         before = self.allowed[NOW].copy()
-        write_masks(self.allowed[NOW], self._env.env_method("action_masks"))
+        #: As the env gives them.
+        self.given = self._env.env_method("action_masks")
+        write_masks(self.allowed[NOW], self._actions.masks(self.given))
         self._masks_vary |= bool(infos) and (before != self.allowed[NOW]).any()
         for env in truncated:
             if self._masks_vary and FINAL_MASK not in infos[env]:
@@ -68,4 +68,5 @@ class MaskReader:
                     f"env {env} was truncated and reset before its last action mask could be read. "
                     "Wrap each env in `sb3_fa.ReportFinalMask`."
                 )
-            write_masks(self.allowed[FINAL, env : env + 1], infos[env].get(FINAL_MASK, before[env]))
+            final = self._actions.masks(infos[env].get(FINAL_MASK))
+            write_masks(self.allowed[FINAL, env : env + 1], before[env] if final is None else final)

@@ -66,8 +66,6 @@ class DataAlgorithm(OnlineAlgorithm):
     def _build_for(self, observation_space: spaces.Space | None, action_space: spaces.Space | None) -> None:
         if observation_space is None or action_space is None:
             raise ValueError("The data carry no spaces. Give the model an `env`, or give `Transitions` both spaces.")
-        if not (self.state_values or isinstance(action_space, spaces.Discrete)):
-            raise ValueError(f"{type(self).__name__} needs Discrete actions, but the data have {action_space}.")
         self.observation_space, self.action_space, self.n_envs = observation_space, action_space, 1
         try:
             self._setup_model()
@@ -78,7 +76,7 @@ class DataAlgorithm(OnlineAlgorithm):
 
     def _blocks(self, data: Transitions) -> Iterator[Steps]:
         """The data, checked, a block at a time."""
-        return read_steps(data, self.policy.layout, self.action_space, self._block_size)
+        return read_steps(data, self.policy.layout, self._choices, self._block_size)
 
     def _learn_ranges(self, observations: Iterable[np.ndarray], reset: bool = False) -> None:
         """Let the ranges follow blocks of flat observations."""

@@ -151,7 +151,7 @@ class OnlineAlgorithm(ValueAlgorithm):
         observations, self._last_obs = self._last_obs, None
         check_env_fits(self)
         assert self.env is not None
-        roles = Roles(self.env, self._rng, is_compiled(self.policy, self.policy))
+        roles = Roles(self.env, self._choices, self._rng, is_compiled(self.policy, self.policy))
         setup, target = self._new_setup(self._new_actor(roles))
         is_cut = has_own(target, "carry") or isinstance(setup.actor, OffPolicyActor)
         if getattr(self, "trace_decay", 0) and not target.acts_first and is_cut:

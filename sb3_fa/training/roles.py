@@ -13,14 +13,14 @@ from sb3_fa.step import FINAL, NOW, RUNNING
 class Roles:
     """:param is_compiled: whether the learner is. Beside a torch network, features would run in the interpreter."""
 
-    def __init__(self, env: VecEnv, rng: np.ndarray, is_compiled: bool = True) -> None:
+    def __init__(self, env: VecEnv, actions: Actions, rng: np.ndarray, is_compiled: bool = True) -> None:
         self.env, self.rng, self._is_compiled = env, rng, is_compiled
-        self.actions = Actions(env.action_space)
+        self.actions = actions
         self.allowed = np.ones((2, env.num_envs, self.actions.n), dtype=bool)
         self.is_masked = env.has_attr("action_masks")
         #: The policies that cannot be compiled, each with the array for its probabilities.
         self.supplied: list[tuple[FixedPolicy, np.ndarray]] = []
-        #: The policy that chooses the actions, if they are not `Discrete`; and a list to note them in, if any.
+        #: The policy that chooses the actions, if they are not listed; and a list to note them in, if any.
         self.chooser: FixedPolicy | None = None
         self.chosen: list[np.ndarray] | None = None
         #: The steps since each episode began, by NOW and FINAL, if `counts_steps`. In a resumed one, at least those.

@@ -12,13 +12,13 @@ from sb3_fa.data import Transitions
 from sb3_fa.data.steps import Steps
 from sb3_fa.data.transitions import map_parts
 from sb3_fa.errors import check_count, check_flag, check_memory
+from sb3_fa.features.actions import Actions
 from sb3_fa.features.layout import Layout
 from sb3_fa.policies.base import NO_RANGES
 from sb3_fa.policies.target import FixedPolicy, fixed_policy
 from sb3_fa.rng import rng_state
 from sb3_fa.rules.learner import new_controls
 from sb3_fa.step import Step
-from sb3_fa.training.base import ANY_ACTIONS
 from sb3_fa.training.games import game_as_before
 from sb3_fa.training.interrupts import Interrupts
 from sb3_fa.training.pacing import NEVER
@@ -41,18 +41,17 @@ def collect(
     """
     n_steps, deterministic = check_count("n_steps", n_steps), check_flag("deterministic", deterministic)
     env = vec_env_for(game_as_before(env, getattr(getattr(policy, "policy", policy), "observation_space", None)))
-    if not isinstance(env.action_space, ANY_ACTIONS):
-        raise ValueError(f"Actions must be Discrete, Box, MultiDiscrete or MultiBinary, not {env.action_space}.")
+    choices = Actions(env.action_space, needs_values=False)
     if isinstance(env.action_space, spaces.Box) and not env.action_space.is_bounded():
         raise ValueError(f"Continuous actions need finite bounds, which {env.action_space} lacks.")
     layout, n_envs, normalizer = Layout(env.observation_space), env.num_envs, unwrap_vec_normalize(env)
     row_bytes = sum(part.space.dtype.itemsize * math.prod(part.space.shape) for part in layout.parts)
     check_memory(f"Collecting {n_steps:,} steps", n_steps * 2 * (2 * row_bytes + 18), "Lower `n_steps`.")
     shown_by = normalizer if normalized_keys(normalizer) else None
-    followed = fixed_policy("policy", policy, deterministic, layout, env.action_space, shown_by)
+    followed = fixed_policy("policy", policy, deterministic, layout, choices, shown_by)
     if seed is not None:
         env.seed((seed := check_count("seed", seed, low=0)) * n_envs)
-    roles = Roles(env, rng_state(np.random.SeedSequence(seed).spawn(1)[0]))
+    roles = Roles(env, followed.choices, rng_state(np.random.SeedSequence(seed).spawn(1)[0]))
 
     # The last vector step may go beyond the count.
     lengths = (n_steps + np.arange(n_envs)[::-1]) // n_envs
@@ -60,8 +59,8 @@ def collect(
     for first, streams in rollout(followed, roles, int(lengths[0])):
         for tape, steps, length in zip(blocks, streams, lengths, strict=True):
             before, after, actions, rewards, terminated, ends, _ = steps.rows(0, length - first)
-            if isinstance(env.action_space, spaces.Discrete):
-                actions = roles.actions.at(actions[:, 0])
+            if followed.is_discrete:
+                actions = roles.actions.at(actions[:, 0].astype(np.int64))
             seen = layout.unflatten(before), actions, rewards.copy(), layout.unflatten(after)
             tape.append((*seen, terminated, ends & ~terminated))
     columns = zip(*(block for tape in blocks for block in tape), strict=True)

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from typing import Any, TypedDict
 
 import numpy as np
-from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs
 
-from sb3_fa.envs.vec_env import EPISODES_PER_CALL, CompiledVecEnv
+from sb3_fa.envs.making import SIMULATED
+from sb3_fa.envs.simulated import EPISODES_PER_CALL, SimulatedVecEnv
 from sb3_fa.errors import divergence
 from sb3_fa.features.layout import Layout, first_invalid_row
 from sb3_fa.jit import Constant, runnable, specialise
@@ -60,8 +60,8 @@ class Stepper(ABC):
     #: Whether `run` goes on across the points at which the schedules are read, and reads them itself.
     reads_schedules = False
 
-    def __init__(self, env: VecEnv, layout: Layout, learner: Any, step: Step) -> None:
-        self.env, self.layout, self.step = env, layout, step
+    def __init__(self, roles: Roles, layout: Layout, learner: Any, step: Step) -> None:
+        self.env, self.layout, self.step, self._roles = roles.env, layout, step, roles
         self.bind(learner)
 
     @abstractmethod
@@ -101,34 +101,35 @@ class Stepper(ABC):
 
 def make_stepper(roles: Roles, layout: Layout, learner: Any, step: Step, make_inputs: MakeInputs = None) -> Stepper:
     """The fastest way that suits the learner and the env."""
-    if (
-        type(roles.env) is CompiledVecEnv
-        and not (make_inputs or roles.needs_python)
-        and isinstance(learner.values, tuple)
-    ):
-        return CompiledStepper(roles.env, layout, learner, step)
+    if type(roles.env) in SIMULATED and not (make_inputs or roles.needs_python) and isinstance(learner.values, tuple):
+        return CompiledStepper(roles, layout, learner, step)
     return VecEnvStepper(roles, layout, learner, step, make_inputs)
 
 
 class CompiledStepper(Stepper):
     """The env and the learner run in one compiled loop."""
 
-    env: CompiledVecEnv
+    env: SimulatedVecEnv
     reads_schedules = True
 
     def bind(self, learner: Any) -> None:
         super().bind(learner)
-        self._simulator = self.env.simulator
+        self._simulator = self.env.lend(self._roles.actions, learner.allowed)
         sizes = [Constant(n) for n in (learner.allowed.shape[2], learner.values.n_outputs, self.layout.size)]
         parts = self._simulator, learner, self.step, *sizes
         simulate: Callable[..., tuple[int, int]] = specialise(loop.simulate, *parts, 0, 0, is_long=True)
         self._simulate = functools.partial(simulate, *parts)
         self.observe = lambda: simulate(*parts, 0, 0)[1]
 
+    def _observe_start(self, timestep: int) -> int:
+        if self.env.lend(self._roles.actions, self.learner.allowed) is not self._simulator:
+            self.bind(self.learner)
+        return self.observe()
+
     def run(self, progress: Progress, n_steps: int, n_episodes: int, interrupts: Interrupts) -> LastStep:
         env = self.env
         env.check_is_reset()
-        if env.simulator is not self._simulator:
+        if env.lend(self._roles.actions, self.learner.allowed) is not self._simulator:
             self.bind(self.learner)
         n_episodes, n_finished = min(n_episodes, EPISODES_PER_CALL), self._simulator.n_finished
         try:
@@ -145,7 +146,7 @@ class CompiledStepper(Stepper):
             progress.reports = env.collect_episodes(max(progress.n_reported, env.num_envs))
         self._settle(status, progress.timesteps)
         new_obs, rewards, dones, infos = env.report(self.step, progress.reports)
-        actions = self._simulator.last_actions.copy()
+        actions = env.last_actions()
         return {"actions": actions, "new_obs": new_obs, "rewards": rewards, "dones": dones, "infos": infos}
 
 
@@ -153,10 +154,10 @@ class VecEnvStepper(Stepper):
     """For every VecEnv, with one call to the learner per vector step: compiled, or interpreted for a network."""
 
     def __init__(self, roles: Roles, layout: Layout, learner: Any, step: Step, make_inputs: MakeInputs) -> None:
-        super().__init__(roles.env, layout, learner, step)
-        self._roles, self._make_inputs = roles, make_inputs
+        super().__init__(roles, layout, learner, step)
+        self._make_inputs = make_inputs
         self._is_masked = roles.is_masked and roles.chooser is None
-        self._masks = MaskReader(self.env, learner.allowed)
+        self._masks = MaskReader(self.env, roles.actions, learner.allowed)
         self._needs_python = self._is_masked or bool(make_inputs or roles.supplied) or roles.counts_steps
 
     def bind(self, learner: Any) -> None:

@@ -13,8 +13,8 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs
 from stable_baselines3.common.vec_env.util import dict_to_obs
 
+from sb3_fa.envs.making import compiled, compiled_if_possible, is_compiled_by_default
 from sb3_fa.envs.monitor import keep_returns_exact
-from sb3_fa.envs.vec_env import CompiledVecEnv, compiled_if_possible, is_compilable
 from sb3_fa.features.layout import Layout
 from sb3_fa.final_steps import keep_final_steps
 from sb3_fa.training.masks import report_final_masks
@@ -66,8 +66,8 @@ def made_if_named[Env](env: Env | str, verbose: int) -> Env | GymEnv:
 def copies_of(env_id: str, n_envs: int) -> VecEnv:
     """Compiled, where that is possible."""
     template = _make_env(env_id, 0)
-    if is_compilable(template):
-        return CompiledVecEnv(template, n_envs)
+    if is_compiled_by_default(template):
+        return compiled(template, n_envs)
     template.close()
     keep_returns_exact(env := make_vec_env(functools.partial(_make_env, env_id, 0), n_envs))
     return env

@@ -11,7 +11,7 @@ from sb3_fa.errors import check_count, check_names
 
 # The keys that the Zoo reads for itself, and the arguments that it takes from its own flags.
 _ENV_KEYS = {"env_kwargs", "env_wrapper", "frame_stack", "monitor_kwargs", "n_envs", "normalize", "vec_env_wrapper"}
-_ZOO_KEYS = {"callback", "n_timesteps", *_ENV_KEYS}
+_ZOO_KEYS = {"callback", "compile_env", "n_timesteps", *_ENV_KEYS}
 _FLAGS = {"device": "--device", "env": "--env", "seed": "--seed", "tensorboard_log": "-tb", "verbose": "--verbose"}
 LINEAR_RATE = f"lin_{NUMBER}"
 

@@ -10,6 +10,7 @@ from rl_zoo3.exp_manager import ExperimentManager
 
 from sb3_fa.algorithms import ALGORITHMS, DQN
 from sb3_fa.configs import CONFIG_FOLDER, read_yaml, with_classes, with_numbers
+from sb3_fa.errors import check_flag
 from sb3_fa.training.loading import load_agent
 from sb3_fa.zoo import atari, search
 from sb3_fa.zoo.config import check_config, check_entries
@@ -41,6 +42,7 @@ def read_ours(stock: Callable[[ExperimentManager], Settings], manager: Experimen
     # Without this, evaluation would miss a config's step limit, and a greedy policy could loop for ever.
     manager.eval_env_kwargs = manager.eval_env_kwargs or config.get("env_kwargs", {})
     saved.update(config)
+    vars(manager)["compile_env"] = check_flag("compile_env", config.pop("compile_env", False))
     config.setdefault("n_timesteps", manager.n_timesteps)
     for name in ("target_policy", "behavior_policy"):
         if isinstance(config.get(name), str):

@@ -16,8 +16,9 @@ from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from sb3_fa.algorithms import ALGORITHMS, DQN
+from sb3_fa.envs.making import compiled, is_compiled_by_default
 from sb3_fa.envs.monitor import keep_returns_exact
-from sb3_fa.envs.vec_env import CompiledVecEnv, has_step_limit, is_compilable
+from sb3_fa.envs.simulated import has_step_limit
 from sb3_fa.training.pacing import STEPS_UNTIL_DUE
 from sb3_fa.zoo import atari, predictors, reading, search
 
@@ -101,10 +102,13 @@ def _create_envs(
     if (native := atari.native_env(manager, n_envs, env_kwargs, monitor_dir)) is not None:
         return native
     wrappers = (manager.env_wrapper, manager.vec_env_wrapper, manager.frame_stack, manager.monitor_kwargs)
-    if not any(wrappers) and manager.vec_env_class is DummyVecEnv:
+    is_bare, must_compile = not any(wrappers) and manager.vec_env_class is DummyVecEnv, vars(manager).get("compile_env")
+    if must_compile and not is_bare:
+        raise ValueError("`compile_env` does not combine with wrappers, `frame_stack`, `monitor_kwargs` or --vec-env.")
+    if is_bare:
         template = gym.make(manager.env_name.gym_id, **env_kwargs)
-        if is_compilable(template):
-            env = CompiledVecEnv(template, n_envs, monitor_dir)
+        if must_compile or is_compiled_by_default(template):
+            env = compiled(template, n_envs, monitor_dir)
             env.seed(manager.seed)
             return manager._maybe_normalize(env, eval_env)
         template.close()

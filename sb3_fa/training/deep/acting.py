@@ -69,7 +69,7 @@ class Acting(Networks):
         if (normalizer := self._vec_normalize_env) not in (None, env):
             self._last_original_obs = original_observations(normalizer, self._last_obs, normalizer.get_original_obs())
         if env.has_attr("action_masks"):
-            self._masks = MaskReader(env, self._allowed)
+            self._masks = MaskReader(env, self._actions, self._allowed)
             self._masks.read([], [])
             self.replay_buffer.keep_masks()
         self._match_normalization()
@@ -99,9 +99,9 @@ class Acting(Networks):
     ) -> tuple[np.ndarray, np.ndarray]:
         is_random = (self._starts_at_random and self.num_timesteps < learning_starts) or self._is_warming_up
         if self._has_own_predict and not is_random:
-            masks = {} if self._masks is None else {"action_masks": self._allowed[NOW]}
+            masks = {} if self._masks is None else {"action_masks": np.array(self._masks.given, dtype=bool)}
             actions = self.predict(self._last_obs, deterministic=False, **masks)[0]
-            return actions, actions
+            return actions, self._as_stored(actions)
         epsilon = 1.0 if is_random else self.exploration_rate
         if not isinstance(self.replay_buffer, ArrayReplayBuffer):
             # Such a buffer draws from the global generator. Exploring from it too makes the whole run SB3's own.
@@ -115,7 +115,10 @@ class Acting(Networks):
             q = allowed if max(draws.tolist()) < epsilon else self._evaluate(self._last_obs)
             act_on_rows(q.astype(np.float64).reshape(allowed.shape), allowed, float(epsilon), draws, indices)
         actions = self._actions.at(indices)
-        return actions, actions
+        return actions, indices.copy() if self._actions.is_joint else actions
+
+    def _as_stored(self, actions: np.ndarray) -> np.ndarray:
+        return self._actions.indices_of(actions) if self._actions.is_joint else actions
 
     def _check_step(self, observations: VecEnvObs, rewards: np.ndarray, infos: list[dict]) -> None:
         finals = {env: info["terminal_observation"] for env, info in enumerate(infos) if "terminal_observation" in info}
@@ -169,7 +172,7 @@ class Acting(Networks):
                 new_obs, rewards, dones, infos = env.step(actions)
                 self.num_timesteps += env.num_envs
             else:
-                actions = buffer_actions = last_step["actions"]
+                actions, buffer_actions = last_step["actions"], self._as_stored(last_step["actions"])
                 new_obs, rewards = last_step["new_obs"], last_step["rewards"]
                 dones, infos = last_step["dones"], last_step["infos"]
             self._check_step(new_obs, rewards, infos)

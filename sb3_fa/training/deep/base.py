@@ -7,8 +7,10 @@ from typing import Any, Self
 
 import numpy as np
 import torch as th
+from numpy.typing import ArrayLike
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
 from stable_baselines3.dqn.dqn import DQN as StockDQN
@@ -24,7 +26,7 @@ from sb3_fa.errors import (
     check_names,
     check_number,
 )
-from sb3_fa.features.actions import Actions
+from sb3_fa.features.actions import ANY_ACTIONS, Actions
 from sb3_fa.features.layout import Layout
 from sb3_fa.files import Destination, atomic_write
 from sb3_fa.pickles import Missing, require
@@ -52,9 +54,18 @@ _SB3_RATE = 1e-4
 _LINEAR_RATE_FACTOR = 10
 
 
-class ReplayAlgorithm(Chunks, Placement):
+class _AnyActions(OffPolicyAlgorithm):
+    """Lies below SB3's DQN among the bases, which asks for `Discrete` actions."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **{**kwargs, "supported_action_spaces": ANY_ACTIONS})
+
+
+class ReplayAlgorithm(Chunks, Placement, _AnyActions):
     """SB3's DQN, with its arguments, defaults, schedule and logs, and these besides.
 
+    :param action_bins: for a `Box`: how many evenly spaced values each dimension takes, ends included. One number,
+        or one per dimension.
     :param double: the online network chooses the next action, and the target network values it.
     :param dueling: the last layer gives a state value and advantages.
     :param prioritized: draw transitions by the size of their last error.
@@ -93,6 +104,7 @@ class ReplayAlgorithm(Chunks, Placement):
         device: th.device | str = "auto",
         _init_setup_model: bool = True,
         *,
+        action_bins: ArrayLike | None = None,
         double: bool = False,
         dueling: bool = False,
         prioritized: bool = False,
@@ -105,7 +117,7 @@ class ReplayAlgorithm(Chunks, Placement):
         given = locals()
         check_keywords(type(self), policy, unknown)
         self.double, self.dueling, self.prioritized, self.loss = double, dueling, prioritized, loss
-        self.exploration_steps = exploration_steps
+        self.action_bins, self.exploration_steps = np.array(action_bins).tolist(), exploration_steps
         self.priority_exponent, self.importance_exponent = priority_exponent, importance_exponent
         self._rng, self._predicting_rng = rng_state(None), np.random.default_rng()
         self._interrupts, self._store = Interrupts(), Store()
@@ -176,8 +188,11 @@ class ReplayAlgorithm(Chunks, Placement):
 
     def _setup_model(self) -> None:
         self._check_arguments()
+        if self.action_bins is not None:
+            self.policy_kwargs = self.policy_kwargs | {"action_bins": self.action_bins}
+        self._layout = Layout(self.observation_space)
+        self._actions = Actions(self.action_space, self.policy_kwargs.get("action_bins"))
         self._choose_policy_class()
-        self._layout, self._actions = Layout(self.observation_space), Actions(self.action_space)
         self._allowed = np.ones((2, self.n_envs, self._actions.n), dtype=bool)
         super()._setup_model()
         # SB3 would divide by a fraction of 0.

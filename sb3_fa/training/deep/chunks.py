@@ -12,7 +12,7 @@ from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_fa.backends import updating
-from sb3_fa.envs.vec_env import EPISODES_PER_CALL
+from sb3_fa.envs.simulated import EPISODES_PER_CALL
 from sb3_fa.replay import ArrayReplayBuffer
 from sb3_fa.rules.agent import EPSILON, IMPORTANCE_EXPONENT, MOST_PLANNED_STEPS, STEP_SIZE
 from sb3_fa.training.deep.pair import CompiledAgent
@@ -59,7 +59,7 @@ class Chunks(Updating):
         if agent is None or type(buffer).add is not ArrayReplayBuffer.add or "add" in vars(buffer):
             return None
         if self._stepper is None or self._stepper.learner is not agent.agent or self._stepper.env is not env:
-            self._stepper = make_stepper(Roles(env, self._rng), self._layout, agent.agent, agent.step)
+            self._stepper = make_stepper(Roles(env, self._actions, self._rng), self._layout, agent.agent, agent.step)
             agent.observe = self._stepper.observe
         return self._stepper, agent
 

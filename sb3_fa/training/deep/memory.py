@@ -7,12 +7,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch as th
-from gymnasium import spaces
 from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
 from stable_baselines3.dqn.dqn import DQN as StockDQN
 from stable_baselines3.her import HerReplayBuffer
 
 from sb3_fa.data.transitions import map_parts
+from sb3_fa.features.actions import Actions
 from sb3_fa.features.layout import Layout
 from sb3_fa.files import Destination, atomic_write, with_default_suffix
 from sb3_fa.policies import ValuePolicy
@@ -30,7 +30,7 @@ class Memory(StockDQN, RefusesUnused):
 
     #: Whether the target needs the action that followed.
     needs_next_actions: ClassVar[bool] = False
-    action_space: spaces.Discrete
+    _actions: Actions
     replay_buffer: Any
     prioritized: bool
     _rng: np.ndarray
@@ -67,8 +67,10 @@ class Memory(StockDQN, RefusesUnused):
                 kwargs.update({"env": self.env} if is_her else {})
             else:
                 kwargs = {"n_steps": self.n_steps, "gamma": self.gamma, **kwargs}
-            given = self.buffer_size, self.observation_space, self.action_space
+            given = self.buffer_size, self.observation_space, self._actions.counted
             self.replay_buffer = cls(*given, device=self.device, n_envs=self.n_envs, **kwargs)
+            if self._actions.is_joint:
+                self.replay_buffer.joint_actions = self._actions
 
     def _unused_options(self, given: Collection[str]) -> Unused:
         yield from super()._unused_options(given)
@@ -110,6 +112,7 @@ class Memory(StockDQN, RefusesUnused):
             return
         is_masked = self.env is not None and self.env.has_attr("action_masks")
         needs = {"`prioritized`": self.prioritized, "DeepSarsa": self.needs_next_actions, "An action mask": is_masked}
+        needs[f"An action of {self.action_space}"] = self._actions.is_joint
         for name in (name for name, is_needed in needs.items() if is_needed):
             raise ValueError(
                 f"{name} needs the default replay buffer, not {type(self.replay_buffer).__name__}. "
@@ -135,7 +138,7 @@ class Memory(StockDQN, RefusesUnused):
         actions, dones, rewards = (t.cpu().numpy() for t in (samples.actions, samples.dones, samples.rewards))
         discounts = self.gamma if samples.discounts is None else samples.discounts.cpu().numpy().ravel()
         actions = actions.astype(np.int64) - (
-            0 if isinstance(self.replay_buffer, ArrayReplayBuffer) else self.action_space.start
+            0 if isinstance(self.replay_buffer, ArrayReplayBuffer) else self._actions.first
         )
         discounts, never = (1 - dones.ravel()) * discounts, np.zeros(len(actions), dtype=bool)
         seen = samples.observations, samples.next_observations
@@ -166,13 +169,12 @@ class Memory(StockDQN, RefusesUnused):
 
     def _adopt_buffer(self, path: object) -> None:
         buffer, cls = self.replay_buffer, self._own_buffer_class()
-        theirs, ours = (
-            (Layout(owner.observation_space).shapes, owner.action_space, owner.n_envs) for owner in (buffer, self)
-        )
-        if theirs != ours:
+        actions = getattr(buffer, "joint_actions", None) or Actions(buffer.action_space, needs_values=False)
+        theirs, ours = ((Layout(owner.observation_space).shapes, owner.n_envs) for owner in (buffer, self))
+        if theirs != ours or actions.space != self.action_space or not actions.is_like(self._actions):
             raise ValueError(
-                f"{path} is for {buffer.n_envs} env(s) with {buffer.observation_space} and {buffer.action_space}, "
-                f"but the model has {self.n_envs} with {self.observation_space} and {self.action_space}."
+                f"{path} is for {buffer.n_envs} env(s) with {buffer.observation_space} and {actions.describe()}, "
+                f"but the model has {self.n_envs} with {self.observation_space} and {self._actions.describe()}."
             )
         if cls is not None and type(buffer) in STOCK_BUFFERS:
             self.replay_buffer = buffer = cls.copied(buffer)

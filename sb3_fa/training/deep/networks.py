@@ -16,7 +16,7 @@ from stable_baselines3.dqn.policies import DQNPolicy, QNetwork
 from sb3_fa.backends import TorchValues
 from sb3_fa.data.transitions import Field, map_parts, parts_of, space_parts
 from sb3_fa.errors import check_names
-from sb3_fa.features.actions import Actions
+from sb3_fa.features.actions import Actions, ActionSpaceError
 from sb3_fa.features.layout import Layout
 from sb3_fa.policies import POLICY_ALIASES, ValuePolicy
 from sb3_fa.policies.base import Masks, choose_actions, masked
@@ -46,7 +46,6 @@ class Networks(StockDQN):
         "Cnn2013Policy": Cnn2013Policy,
     }
     policy: Any
-    action_space: spaces.Discrete
     dueling: bool
     _predicting_rng: np.random.Generator
     _layout: Layout
@@ -72,6 +71,8 @@ class Networks(StockDQN):
         if self.policy_class in stock_names and needs_ours:
             self.policy_class = POLICY_ALIASES[stock_names[self.policy_class]]
             self.policy_kwargs = _AS_IN_SB3 | self.policy_kwargs
+        if self._actions.is_joint and not issubclass(self.policy_class, ValuePolicy):
+            raise ActionSpaceError(f"{self.policy_class.__name__} needs Discrete actions. Give one of our policies.")
         if "dueling" in self.policy_kwargs and self.policy_class in stock_names:
             raise ValueError(f"Give `dueling` to {type(self).__name__} itself, and not in `policy_kwargs`.")
         if issubclass(self.policy_class, FeaturePolicy):
@@ -156,7 +157,7 @@ class Networks(StockDQN):
     def value(self, observation: Field, action_masks: Masks = None) -> Any:
         """max q̂ of the actions that `action_masks` allows: a float, or (batch,)."""
         q, is_batch = self._q_batch(observation)
-        values = masked(q, action_masks).max(axis=1).astype(np.float64)
+        values = masked(q, self._actions.masks(action_masks)).max(axis=1).astype(np.float64)
         return values if is_batch else values[0]
 
     @property
@@ -184,7 +185,7 @@ class Networks(StockDQN):
             return super().predict(observation, state, episode_start, deterministic)
         q, is_batch = self._q_batch(observation)
         draws = None if deterministic else self._predicting_rng.random(len(q))
-        actions = choose_actions(q, action_masks, self.exploration_rate, draws) + self._actions.first
+        actions = self._actions.at(choose_actions(q, self._actions.masks(action_masks), self.exploration_rate, draws))
         return (actions if is_batch else actions.squeeze(axis=0)), state
 
 
@@ -215,7 +216,8 @@ def is_finite(batch: Field) -> bool:
 
 
 def _suit_sb3(observation_space: spaces.Space, action_space: spaces.Space) -> bool:
-    """SB3's networks know no Tuple, and count discrete values from 0 along one axis."""
+    """SB3's networks know no Tuple and no other actions, and count discrete values from 0 along one axis."""
     parts = [*parts_of(space_parts(observation_space)).values(), action_space]
     starts = [np.asarray(getattr(part, "start", 0)) for part in parts]
-    return not isinstance(observation_space, spaces.Tuple) and not any(s.any() or s.ndim > 1 for s in starts)
+    is_plain = isinstance(action_space, spaces.Discrete) and not isinstance(observation_space, spaces.Tuple)
+    return is_plain and not any(s.any() or s.ndim > 1 for s in starts)

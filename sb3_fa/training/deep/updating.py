@@ -72,7 +72,7 @@ class Updating(Memory, Filling):
         if (
             needs_python
             or not pair.is_compiled
-            or (buffer.n_envs, buffer.action_space) != (self.n_envs, self.action_space)
+            or (buffer.n_envs, buffer.action_space) != (self.n_envs, self._actions.counted)
         ):
             return None
         if (ring := buffer.ring(self._layout, self._n_steps_drawn, self.gamma, self.needs_next_actions)) is None:

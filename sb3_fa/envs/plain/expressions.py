@@ -1,0 +1,352 @@
+"""Translating expressions. Whatever depends only on known values is worked out at once."""
+
+import ast
+import builtins
+import copy
+import inspect
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping
+from types import FunctionType, ModuleType
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from sb3_fa.envs.plain import runtime
+from sb3_fa.envs.plain.known import Known, Path, Value, frozen_values, is_data, is_literal, record_name
+from sb3_fa.envs.plain.source import Refusal, is_followed
+from sb3_fa.envs.plain.translation import Translation, call, name
+
+_MOST_UNROLLED, _MOST_CASES = 64, 16
+_KINDS = {
+    "Await": "`await`",
+    "Yield": "`yield`",
+    "YieldFrom": "`yield`",
+    "JoinedStr": "an f-string",
+    "Starred": "a star",
+}
+
+
+class Cases(Exception):
+    """Holds an index that varies, and the values that it may take."""
+
+
+class Expressions:
+    """The half of a function's translator that handles expressions."""
+
+    def __init__(self, translation: Translation, function: FunctionType, known: dict[str, Value]) -> None:
+        self.translation, self.function = translation, function
+        #: The variables whose values are known at this point.
+        self.known = dict(known)
+        self.locals: set[str] = set()
+        #: The indices, as text, whose values hold in the case that is being translated.
+        self.assumed: dict[str, Known] = {}
+        #: Whether the expression is what something is stored into.
+        self.is_target = False
+
+    @abstractmethod
+    def _Call(self, node: ast.Call) -> Value: ...
+
+    @abstractmethod
+    def call_function(self, function: Any, args: list[Value], keywords: dict[str, Value]) -> Value: ...
+
+    def value(self, node: ast.expr) -> Value:
+        kind = type(node).__name__
+        if (method := getattr(self, f"_{kind}", None)) is None:
+            raise Refusal(f"It uses {_KINDS.get(kind, f'an expression of the kind {kind}')}")
+        result = method(node)
+        return result if isinstance(result, Known) or hasattr(result, "lineno") else ast.copy_location(result, node)
+
+    def code(self, node: ast.expr) -> ast.expr:
+        return self.translation.expression(self.value(node))
+
+    def _folded(self, node: Any, fields: dict[str, Any]) -> Value:
+        """`node` with these translated operands, or its value if they are all known."""
+        operands = [part for value in fields.values() for part in (value if isinstance(value, list) else [value])]
+
+        def rebuilt(convert: Any) -> Any:
+            new = copy.copy(node)
+            for field, value in fields.items():
+                setattr(new, field, list(map(convert, value)) if isinstance(value, list) else convert(value))
+            return new
+
+        if all(isinstance(operand, Known) for operand in operands):
+            names = {f"v{id(operand)}": operand.value for operand in operands}
+            expression = ast.fix_missing_locations(ast.Expression(rebuilt(lambda operand: name(f"v{id(operand)}"))))
+            try:
+                result = eval(compile(expression, "<constant>", "eval"), names)
+            except ArithmeticError, TypeError:  # it is raised when the env gets there, if ever
+                result = NotImplemented
+            if is_literal(result):
+                return Known(result)
+        return rebuilt(self.translation.expression)
+
+    def _Constant(self, node: ast.Constant) -> Value:
+        return Known(node.value)
+
+    def _Name(self, node: ast.Name) -> Value:
+        if node.id in self.known:
+            return self.known[node.id]
+        if node.id in self.locals:
+            return name(node.id)
+        cells = dict(zip(self.function.__code__.co_freevars, self.function.__closure__ or (), strict=True))
+        if node.id in cells:
+            return self.translation.part(Known(cells[node.id], Path.at(cells[node.id])), True, "cell_contents")
+        if node.id in (scope := self.function.__globals__):
+            return self.translation.part(Known(scope, Path.at(scope)), False, node.id)
+        return self.translation.part(Known(builtins), True, node.id)
+
+    def _Attribute(self, node: ast.Attribute) -> Value:
+        return self.attribute(self.value(node.value), node.attr)
+
+    def attribute(self, owner: Value, attribute: str) -> Value:
+        if not isinstance(owner, Known):
+            return ast.Attribute(owner, attribute, ast.Load())
+        attribute, source = self.mangled(attribute), owner.value
+        if isinstance(source, super):
+            return Known(getattr(source, attribute), None, owner.owner)
+        if isinstance(source, ModuleType) and source.__name__.partition(".")[0] in ("numpy", "math"):
+            owner = Known(source)
+        member = inspect.getattr_static(type(source), attribute, None)
+        is_gyms = isinstance(source, gym.Space) or member is vars(gym.Env).get(attribute)
+        if isinstance(member, property) and not is_gyms and is_followed(member.fget, self.translation.packages):
+            return self.call_function(member.fget, [owner], {})
+        result = self.translation.part(owner, True, attribute)
+        is_method = isinstance(result, Known) and getattr(result.value, "__self__", None) is source
+        return Known(result.value, None, owner) if is_method and not isinstance(source, ModuleType) else result  # type: ignore[union-attr]
+
+    def mangled(self, attribute: str) -> str:
+        *outer, _ = self.function.__code__.co_qualname.split(".")
+        is_private = outer and attribute.startswith("__") and not attribute.endswith("__")
+        return f"_{outer[-1].lstrip('_')}{attribute}" if is_private else attribute
+
+    def index(self, node: ast.expr) -> Value:
+        is_target, self.is_target = self.is_target, False
+        try:
+            return self.assumed.get(ast.dump(node)) or self.value(node)
+        finally:
+            self.is_target = is_target
+
+    def owner(self, target: ast.Attribute | ast.Subscript) -> Value:
+        """What an assignment changes."""
+        self.is_target = True
+        try:
+            return self.value(target.value)
+        finally:
+            self.is_target = False
+
+    def _Subscript(self, node: ast.Subscript) -> Value:
+        owner, index, translation = self.value(node.value), self.index(node.slice), self.translation
+        if not isinstance(owner, Known):
+            if isinstance(index, Known) and isinstance(index.value, str):
+                return ast.Attribute(owner, record_name(index.value), ast.Load())
+            return ast.Subscript(owner, translation.expression(index), ast.Load())
+        if isinstance(index, Known) and isinstance(owner.value, Mapping | tuple | list | str | range):
+            return translation.part(owner, False, index.value)
+        try:
+            if self.is_target and not is_data(owner.value):
+                raise Refusal("It changes a dict, or a list of objects, at a place that varies", "Use arrays or lists")
+            if isinstance(owner.value, Mapping):
+                return self.looked_up(owner, index)
+            is_mixed = isinstance(owner.value, tuple) and len(set(map(type, owner.value))) > 1
+            items = translation.table(owner) if is_mixed else translation.expression(owner)
+        except Refusal:
+            self.split(owner, node.slice)
+            raise
+        return ast.Subscript(items, translation.expression(index), ast.Load())
+
+    def split(self, owner: Known, index: ast.expr) -> None:
+        """Have the statement translated once for each key, if there are few."""
+        calls = (part.func for part in ast.walk(index) if isinstance(part, ast.Call))
+        is_repeatable = all(getattr(function, "id", None) == "int" for function in calls)
+        if is_repeatable and isinstance(owner.value, Mapping | list | tuple) and 0 < len(owner.value) <= _MOST_CASES:
+            raise Cases(index, list(owner.value) if isinstance(owner.value, Mapping) else range(len(owner.value)))
+
+    def looked_up(self, mapping: Known, key: Value, default: Value | None = None) -> ast.expr:
+        translation, key = self.translation, self.translation.expression(key)
+        if mapping.path is None:
+            keys, values = (Known(tuple(part)) for part in (mapping.value, mapping.value.values()))
+            keys, values = translation.table(keys), translation.table(values)  # type: ignore[assignment]
+        else:
+            keys, values = translation.table(mapping), translation.table(mapping, frozen_values)  # type: ignore[assignment]
+        if default is not None:
+            return call(translation.refer(runtime.get), keys, values, key, translation.expression(default))
+        if list(mapping.value) == list(range(len(mapping.value))):
+            return call(translation.refer(runtime.numbered), values, key)
+        return call(translation.refer(runtime.look_up), keys, values, key)
+
+    def _Slice(self, node: ast.Slice) -> Value:
+        parts = [Known(None) if part is None else self.value(part) for part in (node.lower, node.upper, node.step)]
+        return ast.Slice(*(None if part == Known(None) else self.translation.expression(part) for part in parts))
+
+    def _BinOp(self, node: ast.BinOp) -> Value:
+        return self._folded(node, {"left": self.value(node.left), "right": self.value(node.right)})
+
+    def _UnaryOp(self, node: ast.UnaryOp) -> Value:
+        return self._folded(node, {"operand": self.value(node.operand)})
+
+    def _Compare(self, node: ast.Compare) -> Value:
+        left, others = self.value(node.left), list(map(self.value, node.comparators))
+        last, operation = others[-1], node.ops[-1]
+        if isinstance(operation, ast.In | ast.NotIn) and len(others) == 1 and isinstance(last, Known):
+            if isinstance(last.value, gym.Space):
+                result = self.within(last.value, left)
+                return result if isinstance(operation, ast.In) else ast.UnaryOp(ast.Not(), result)
+            if isinstance(last.value, Mapping) and not isinstance(left, Known):
+                others = [self.translation.table(last if last.path else Known(tuple(last.value)))]
+        return self._folded(node, {"left": left, "comparators": others})
+
+    def within(self, space: Any, value: Value) -> ast.expr:
+        if isinstance(space, gym.spaces.Discrete | gym.spaces.MultiDiscrete):
+            low, high = space.start, space.start + getattr(space, "nvec", getattr(space, "n", 0)) - 1
+        elif isinstance(space, gym.spaces.Box | gym.spaces.MultiBinary):
+            low, high = (getattr(space, end, np.full(space.shape, i)) for i, end in enumerate(("low", "high")))
+        else:
+            raise Refusal(f"It asks what {space} contains", "Check the numbers themselves")
+        ends = [Known(tuple(np.ravel(end).astype(float).tolist())) for end in (low, high)]
+        return call(self.translation.refer(runtime.is_within), *map(self.translation.expression, [value, *ends]))
+
+    def _BoolOp(self, node: ast.BoolOp) -> Value:
+        values: list[Value] = []
+        for part in node.values:
+            value = self.value(part)
+            decides = isinstance(value, Known) and bool(value.value) == isinstance(node.op, ast.Or)
+            if decides or not isinstance(value, Known) or part is node.values[-1]:
+                values.append(value)
+            if decides:
+                break
+        return values[0] if len(values) == 1 else ast.BoolOp(node.op, list(map(self.translation.expression, values)))
+
+    def _IfExp(self, node: ast.IfExp) -> Value:
+        if isinstance(test := self.value(node.test), Known):
+            return self.value(node.body if test.value else node.orelse)
+        return ast.IfExp(test, self.code(node.body), self.code(node.orelse))
+
+    def _NamedExpr(self, node: ast.NamedExpr) -> Value:
+        return ast.NamedExpr(ast.Name(node.target.id, ast.Store()), self.code(node.value))
+
+    def elements(self, nodes: list[ast.expr]) -> list[Value]:
+        """With each star that can be counted now spread out."""
+        values: list[Value] = []
+        for node in nodes:
+            if not isinstance(node, ast.Starred):
+                values.append(self.value(node))
+            elif isinstance(spread := self.value(node.value), Known):
+                values += self.items(spread)
+            else:
+                values.append(ast.copy_location(ast.Starred(spread, ast.Load()), node))
+        return values
+
+    def items(self, known: Known) -> list[Value]:
+        if len(known.value) > _MOST_UNROLLED:
+            raise Refusal(f"It goes through over {_MOST_UNROLLED} objects", "Keep their numbers in arrays")
+        if isinstance(known.value, Mapping):
+            return list(map(Known, known.value))
+        return [self.translation.part(known, False, i) for i in range(len(known.value))]
+
+    def _Tuple(self, node: ast.Tuple) -> Value:
+        values = self.elements(node.elts)
+        if all(isinstance(value, Known) and is_literal(value.value) for value in values):
+            return Known(tuple(value.value for value in values))  # type: ignore[union-attr]
+        if any(isinstance(value, Known) and not is_data(value.value) for value in values):
+            return Known(tuple(values))
+        return ast.Tuple(list(map(self.translation.expression, values)), ast.Load())
+
+    def _List(self, node: ast.List) -> Value:
+        return ast.List(list(map(self.translation.expression, self.elements(node.elts))), ast.Load())
+
+    def _Set(self, node: ast.Set) -> Value:
+        return call(self.translation.refer(set), self.value(ast.copy_location(ast.List(node.elts), node)))
+
+    def _Dict(self, node: ast.Dict) -> Value:
+        entries: dict[Any, Value] = {}
+        for key, value in zip(node.keys, map(self.value, node.values), strict=True):
+            if key is None and isinstance(value, Known):
+                entries |= {key: self.translation.part(value, False, key) for key in value.value}
+            elif key is not None and isinstance(known := self.value(key), Known):
+                entries[known.value] = value
+            else:
+                raise Refusal("It makes a dict whose keys vary", "Use a list or an array")
+        return self.mapping(entries)
+
+    def mapping(self, entries: dict[Any, Value]) -> Value:
+        if all(isinstance(value, Known) for value in entries.values()):
+            return Known(entries)
+        if not all(isinstance(key, str) for key in entries):
+            raise Refusal("It makes a dict of values that vary, by keys that are not text", "Use a list or an array")
+        return self.translation.record(entries)
+
+    def is_unrolled(self, iterable: Value) -> bool:
+        """Whether a loop over it must be written out, as its items are not numbers of one type."""
+        if not isinstance(iterable, Known) or not isinstance(iterable.value, Mapping | tuple | list):
+            return False
+        items = iterable.value
+        return not is_data(items) or len(set(map(type, items))) != 1 or any(isinstance(item, str) for item in items)
+
+    def bindings(self, target: ast.expr, value: Value) -> dict[str, Value]:
+        if isinstance(target, ast.Name):
+            return {target.id: value}
+        if not isinstance(target, ast.Tuple | ast.List) or not isinstance(value, Known):
+            raise Refusal("It unpacks in a loop over objects what is not known beforehand")
+        pairs = zip(target.elts, self.items(value), strict=True)
+        return {key: part for pair in pairs for key, part in self.bindings(*pair).items()}
+
+    def rounds(self, target: ast.expr, iterable: Any) -> Iterator[None]:
+        """Binds the target to each item in turn."""
+        for item in self.items(iterable):
+            bound = self.bindings(target, item)
+            self.known |= bound
+            yield
+            for key in bound:
+                self.known.pop(key, None)
+
+    def _ListComp(self, node: ast.ListComp | ast.GeneratorExp | ast.SetComp) -> Value:
+        first, *others = node.generators
+        if self.is_unrolled(iterable := self.value(first.iter)) and not others:
+            parts: list[ast.expr] = []
+            for _ in self.rounds(first.target, iterable):
+                test = self.value(
+                    ast.copy_location(
+                        ast.BoolOp(ast.And(), [*first.ifs, ast.copy_location(ast.Constant(True), node)]), node
+                    )
+                )
+                if not isinstance(test, Known):
+                    once = ast.comprehension(
+                        ast.Name("_", ast.Store()), call(name("range"), ast.Constant(1)), [test], 0
+                    )
+                    parts.append(ast.Starred(ast.ListComp(self.code(node.elt), [once]), ast.Load()))
+                elif test.value:
+                    parts.append(self.code(node.elt))
+            return ast.List(parts, ast.Load())
+        outer, generators = dict(self.known), []
+        for generator in node.generators:
+            source = self.translation.expression(iterable if generator is first else self.value(generator.iter))
+            for bound in (part.id for part in ast.walk(generator.target) if isinstance(part, ast.Name)):
+                self.known[bound] = name(bound)
+            generators.append(
+                ast.comprehension(copy.deepcopy(generator.target), source, list(map(self.code, generator.ifs)), 0)
+            )
+        result, self.known = ast.ListComp(self.code(node.elt), generators), outer
+        return result
+
+    _GeneratorExp = _ListComp
+
+    def _SetComp(self, node: ast.SetComp) -> Value:
+        return call(self.translation.refer(set), self.translation.expression(self._ListComp(node)))
+
+    def _DictComp(self, node: ast.DictComp) -> Value:
+        first, *others = node.generators
+        iterable, entries = self.value(first.iter), {}
+        if others or first.ifs or not isinstance(iterable, Known):
+            raise Refusal("It makes a dict whose keys vary", "Use a list or an array, or keep the keys in a tuple")
+        for _ in self.rounds(first.target, iterable):
+            if not isinstance(key := self.value(node.key), Known):
+                raise Refusal("It makes a dict whose keys vary", "Use a list or an array")
+            entries[key.value] = self.value(node.value)
+        return self.mapping(entries)
+
+    def _Lambda(self, node: ast.Lambda) -> Value:
+        outer, names = dict(self.known), [argument.arg for argument in node.args.args]
+        self.known |= {argument: name(argument) for argument in names}
+        result, self.known = ast.Lambda(ast.arguments(args=list(map(ast.arg, names))), self.code(node.body)), outer
+        return result

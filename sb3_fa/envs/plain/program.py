@@ -1,0 +1,256 @@
+"""An env's machine code, and moving its fields between the Python object and that code."""
+
+import ast
+import copy
+import functools
+import hashlib
+import os
+import pickle
+import re
+import threading
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numba
+import numpy as np
+from numba import types
+from numba.core.errors import NumbaError, UnsupportedBytecodeError
+from numba.experimental import structref
+
+from sb3_fa.envs.plain import runtime, state
+from sb3_fa.envs.plain.check import check
+from sb3_fa.envs.plain.kinds import LISTS, as_kind, like, merged
+from sb3_fa.envs.plain.known import Path, record_name, signature_of
+from sb3_fa.envs.plain.lower import lowered
+from sb3_fa.envs.plain.source import Place, Refusal
+from sb3_fa.envs.plain.translate import MASKS, RESET, STEP, translate
+from sb3_fa.envs.plain.translation import Function, Translation
+from sb3_fa.envs.plain.trial import defined, run_trial, script_for
+from sb3_fa.features.layout import Layout
+from sb3_fa.jit import address_of, specialise
+
+_MOST_WIDENINGS, _MOST_KEPT = 8, 64
+_building = threading.RLock()
+#: The programs that have passed their check in this process, by all that they were made from.
+_passed: dict[str, Program] = {}
+
+
+class Handle(NamedTuple):
+    """One copy's compiled state."""
+
+    address: int
+    #: What it must not outlive.
+    owners: tuple
+
+
+def program_for(env: gym.Env, step_limit: int, variables: Iterable[Path] = ()) -> Program:
+    """Compile an unwrapped env, which is left as it is.
+
+    :param variables: attributes that must be fields, although its code never changes them.
+    """
+    with _building:
+        translation = translate(_started(env), variables)
+        if (key := _fingerprint(translation)) not in _passed:
+            script = script_for(_started(env), step_limit)
+            program = _compiled(translation, env, script)
+            check(program, functools.partial(_started, env), script)
+            _passed[key] = program
+            for oldest in list(_passed)[:-_MOST_KEPT]:
+                del _passed[oldest]
+        return _passed[key].for_paths_of(translation)
+
+
+def _started(env: gym.Env) -> gym.Env:
+    try:
+        twin = copy.deepcopy(env)
+    except Exception as error:  # a user's attribute may object in any way
+        # Translating first may find the line that uses it.
+        (twin := copy.copy(env)).reset(seed=0)
+        translate(twin)
+        raise Refusal(f"It cannot be copied, to be tried out ({error})", "Keep files and handles out of it") from error
+    twin.reset(seed=0)
+    return twin
+
+
+def _described(functions: list[Function], namespace: dict[str, Any]) -> str:
+    objects = [
+        (
+            key,
+            getattr(value, "__module__", ""),
+            getattr(value, "__qualname__", repr(value)),
+            getattr(value, "_fields", ""),
+        )
+        for key, value in namespace.items()
+    ]
+    return repr([[ast.dump(definition) for definition, _ in functions], objects])
+
+
+def _fingerprint(translation: Translation) -> str:
+    env: Any = translation.env
+    values = [field.path.read(env) for field in translation.fields.values()]
+    text = _described(translation.functions, translation.namespace) + repr(
+        [env.observation_space, env.action_space, type(env), id(type(env))]
+    )
+    try:
+        return hashlib.sha256(text.encode() + pickle.dumps(values)).hexdigest()
+    except pickle.PicklingError, AttributeError, TypeError:
+        return os.urandom(16).hex()
+
+
+def _compiled(translation: Translation, env: gym.Env, script: list[Any]) -> Program:
+    """A branch that the trial never took may need a field to be wider."""
+    wider: dict[str, types.Type] = {}
+    for _ in range(_MOST_WIDENINGS):
+        trial = run_trial(translation, script)
+        trial.fields.update(wider)
+        state.misfits.clear()
+        try:
+            return Program(translation, lowered(translation, trial), trial.fields, trial.mask_size)
+        except (NumbaError, UnsupportedBytecodeError, NotImplementedError) as error:
+            refusal = _refusal(error, translation.functions)
+            try:
+                widened = {field: merged(trial.fields[field], kind) for field, kind in state.misfits}
+            except Refusal:
+                raise refusal from None
+            if widened.items() <= trial.fields.items():
+                raise refusal from None
+            wider, translation = wider | widened, translate(_started(env), translation.variables)
+    raise refusal
+
+
+def _refusal(error: Exception, functions: list[Function]) -> Refusal:
+    """The first of the env's lines in Numba's message is the innermost."""
+    text, files = re.sub(r"\x1b\[\d+m", "", str(error)), {os.path.basename(file): file for _, file in functions}
+    found = re.findall(r'File "([^"]+)", line (\d+)|at (\S+) \((\d+)\)', text)
+    places = (
+        Place(files[base], int(a or b))
+        for one, a, other, b in found
+        if (base := os.path.basename(one or other)) in files
+    )
+    lines = [
+        line.strip()
+        for line in text.splitlines()
+        if line.strip() and not re.match(r"\W*(Failed in|Resolution|None$)", line)
+    ]
+    cause = re.search(r"\S.* does not fit where .*", text)
+    problem = (cause[0] if cause else " ".join(lines[:2]) if lines[0].endswith(":") else lines[0])[:400]
+    return Refusal(
+        f"Numba finds: {problem.rstrip('.')}", "Write it with plain numbers, loops and NumPy", next(places, None)
+    )
+
+
+class Program:
+    """`advance(address, restarts, action, observation, outcome, mask)` takes a step or resets, and fills in the rest.
+
+    The outcome is the reward, and whether the episode has terminated or is truncated.
+    """
+
+    def __init__(
+        self, translation: Translation, functions: list[Function], kinds: dict[str, types.Type], mask_size: int
+    ) -> None:
+        env: Any = translation.env
+        self.mask_size, self._kinds, self.layout, self.action_layout = (
+            mask_size,
+            kinds,
+            Layout(env.observation_space),
+            Layout(env.action_space),
+        )
+        self._take_paths(translation)
+        source = self._entry_points(MASKS in {definition.name for definition, _ in functions})
+        digest = hashlib.sha256(f"{_described(functions, translation.namespace)}{kinds}{source}".encode()).hexdigest()[
+            :16
+        ]
+        scope = defined(functions, translation.namespace)
+        for definition, _ in functions:
+            scope[definition.name] = numba.njit(no_cpython_wrapper=True, **runtime.OPTIONS)(scope[definition.name])
+        fields = list(kinds.items()) or [("unused", types.boolean)]
+        scope |= {
+            "np": np,
+            "new": structref.new,
+            "STATE": state.StateType(fields),
+            "KINDS": types.Tuple(list(kinds.values())),
+        }
+        scope |= {each.__name__: each for each in (state.state_at, state.handle_of, state.unboxed, runtime.write)}
+        # Numba keeps machine code beside a function's file, by its name.
+        exec(compile(source.replace("DIGEST", digest), __file__, "exec"), scope)
+        self._load, self._dump = (specialise(scope[f"{way}_{digest}"], 0, allocates=True) for way in ("load", "dump"))
+        arguments = scope[f"advance_{digest}"], 0, False, *np.zeros((3, 0)), np.zeros(0, bool)
+        self.advance, self.address = specialise(*arguments, allocates=True), address_of(*arguments, allocates=True)
+
+    def _take_paths(self, translation: Translation) -> None:
+        self.fields, self.constants, self.variables = (
+            list(translation.fields.values()),
+            translation.constants,
+            translation.variables,
+        )
+        #: Those that compiled code may change, other than in an array that Python shares.
+        self.changing = [
+            f
+            for f in self.fields
+            if f.path in self.variables or (not f.convert and isinstance(f.read(translation.env), LISTS))
+        ]
+
+    def for_paths_of(self, translation: Translation) -> Program:
+        (program := copy.copy(self))._take_paths(translation)
+        return program
+
+    def _entry_points(self, has_masks: bool) -> str:
+        space, n, layout = self.action_layout.space, self.action_layout.size, self.layout
+        action = f"np.{space.dtype}(action[0])"
+        if not isinstance(space, gym.spaces.Discrete):
+            action = f"action[:{n}].astype(np.{space.dtype})" + f".reshape({space.shape})" * (
+                len(space.shape or ()) != 1
+            )
+        writes = []
+        for key, part, columns in layout.parts:
+            value = "seen" if key is None else f"seen.{record_name(key)}" if isinstance(key, str) else f"seen[{key}]"
+            writes.append(
+                f"write(observation, {columns.start}, {columns.stop - columns.start}, {value}, np.{part.dtype.type.__name__.replace('bool', 'bool_')})"
+            )
+        return f"""
+def load_DIGEST(identity):
+    state, values = new(STATE), unboxed(identity, KINDS)
+    {"; ".join(f"state.{field} = values[{i}]" for i, field in enumerate(self._kinds))}
+    return handle_of(state)
+
+def dump_DIGEST(address):
+    state = state_at(address, STATE)
+    return ({"".join(f"state.{field.name}, " for field in self.changing)})
+
+def advance_DIGEST(address, restarts, action, observation, outcome, mask):
+    state = state_at(address, STATE)
+    if restarts:
+        seen, terminated = {RESET}(state)[0], False
+        {"; ".join(writes)}
+    else:
+        seen, reward, terminated, truncated, _ = {STEP}(state, {action})
+        outcome[0], outcome[1], outcome[2] = reward, terminated, truncated
+        {"; ".join(writes)}
+    {f"if not terminated: write(mask, 0, {self.mask_size}, {MASKS}(state), np.bool_)" * has_masks}
+"""
+
+    def changed_constants(self, env: gym.Env) -> list[Path]:
+        """Those in which this env differs from the one that was compiled."""
+        return [path for path, signature in self.constants.items() if signature_of(path.get(env)) != signature]
+
+    def load(self, env: gym.Env) -> Handle:
+        """The env's fields as compiled state. A value of another type than in the trial is a `TypeError`."""
+        given = [field.read(env) for field in self.fields]
+        values = tuple(map(as_kind, given, self._kinds.values(), strict=True))
+        address, memory = self._load(id(values))
+        return Handle(address, (memory, [value for value in given if isinstance(value, np.random.Generator)]))
+
+    def dump(self, handle: Handle) -> tuple:
+        """The values of the fields that are `changing`."""
+        return self._dump(handle.address)
+
+    def write_back(self, handle: Handle, env: gym.Env) -> None:
+        for field, value in zip(self.changing, self.dump(handle), strict=True):
+            before = field.path.get(env)
+            value = like(value, before, self._kinds[field.name])
+            if field.path in self.variables:
+                field.path.write(env, value)
+            elif value != before:  # others may hold this list too
+                before.clear()
+                (before.update if isinstance(before, set) else before.extend)(value)

@@ -1,0 +1,161 @@
+"""An env's fields in compiled code: one struct for each copy, which Python holds by its address."""
+
+from typing import Any
+
+from numba import types
+from numba.core import cgutils
+from numba.core.errors import TypingError
+from numba.cpython.listobj import ListInstance
+from numba.experimental import structref
+from numba.extending import intrinsic, overload
+
+from sb3_fa.envs.plain.kinds import rank
+from sb3_fa.envs.plain.runtime import array_of, compiled_only
+
+#: The last assignments that did not fit their fields: the field's name, and the type of the value.
+misfits: list[tuple[str, types.Type]] = []
+
+
+@structref.register
+class StateType(types.StructRef):
+    pass
+
+
+@intrinsic
+def state_at(_context: object, address: types.Integer, kind: types.TypeRef) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: list[Any]) -> Any:
+        state = cgutils.create_struct_proxy(signature.return_type)(context, builder)
+        state.meminfo = builder.inttoptr(args[0], state.meminfo.type)
+        context.nrt.incref(builder, signature.return_type, state._getvalue())
+        return state._getvalue()
+
+    return kind.instance_type(address, kind), generate
+
+
+@intrinsic
+def handle_of(_context: object, state: StateType) -> Any:
+    """Its address, and an object that keeps it alive."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: list[Any]) -> Any:
+        context.nrt.incref(builder, state, args[0])
+        memory = cgutils.create_struct_proxy(state)(context, builder, args[0]).meminfo
+        return context.make_tuple(builder, signature.return_type, [builder.ptrtoint(memory, cgutils.intp_t), memory])
+
+    return types.Tuple([types.intp, types.MemInfoPointer(types.voidptr)])(state), generate
+
+
+@intrinsic
+def unboxed(_context: object, identity: types.Integer, kind: types.TypeRef) -> Any:
+    """The Python object with this `id`, which `kinds.as_kind` has made. Numba's own way refuses an empty inner list."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: list[Any]) -> Any:
+        python = context.get_python_api(builder)
+
+        def native(kind: types.Type, value: Any) -> Any:
+            if isinstance(kind, types.BaseTuple):
+                parts = [native(part, python.tuple_getitem(value, i)) for i, part in enumerate(kind)]
+                return context.make_tuple(builder, kind, parts)
+            if isinstance(kind, types.List):
+                items = ListInstance.allocate(context, builder, kind, size := python.list_size(value))
+                items.size = size
+                with cgutils.for_range(builder, size) as loop:
+                    items.setitem(loop.index, native(kind.dtype, python.list_getitem(value, loop.index)), incref=False)
+                return items.value
+            if isinstance(kind, types.Optional):
+                result = cgutils.alloca_once_value(builder, context.make_optional_none(builder, kind.type))
+                with builder.if_then(builder.icmp_unsigned("!=", value, python.borrow_none())):
+                    builder.store(context.make_optional_value(builder, kind.type, native(kind.type, value)), result)
+                return builder.load(result)
+            return python.to_native_value(kind, value).value
+
+        return native(signature.return_type, builder.inttoptr(args[0], python.pyobj))
+
+    return kind.instance_type(identity, kind), generate
+
+
+def fits(value: types.Type, kind: types.Type) -> bool:
+    """Whether `converted` loses nothing but bits."""
+    value = types.unliteral(value.type if isinstance(value, types.Optional) else value)
+    if isinstance(kind, types.Optional):
+        return value == types.none or fits(value, kind.type)
+    if None not in (ranks := (rank(value), rank(kind))):
+        return ranks[0] <= ranks[1]  # type: ignore[operator]
+    if isinstance(value, types.Array) and isinstance(kind, types.Array):
+        is_view = value.dtype == kind.dtype and kind.layout not in ("A", value.layout)
+        return value.ndim == kind.ndim and fits(value.dtype, kind.dtype) and not is_view
+    if isinstance(value, types.List | types.BaseAnonymousTuple) and isinstance(kind, types.List | types.Array):
+        items = value.types if isinstance(value, types.BaseTuple) else [value.dtype]
+        return getattr(kind, "ndim", 1) == 1 and all(fits(item, kind.dtype) for item in items)
+    if isinstance(value, types.BaseAnonymousTuple) and isinstance(kind, types.BaseAnonymousTuple):
+        return len(value) == len(kind) and all(map(fits, value.types, kind.types, strict=True))
+    return value == kind
+
+
+@compiled_only
+def converted(value: Any, kind: Any) -> Any:
+    """As the type `kind`. It is the same object if it has that type."""
+    target = kind.instance_type
+    if not fits(value, target):
+        raise TypingError(f"{types.unliteral(value)} does not fit where {target} was")
+    if isinstance(target, types.Optional):
+        inner = target.type
+        if value == types.none or value == target:
+            return lambda value, kind: value
+        return lambda value, kind: converted(value, inner)
+    if rank(target) is not None:
+        return lambda value, kind: target(value)
+    if isinstance(value, types.Optional):
+        inner = value.type
+        return lambda value, kind: converted(_cast(value, inner), kind)
+    item = getattr(target, "dtype", None)
+    if isinstance(target, types.Array) and (not isinstance(value, types.Array) or value.dtype != item):
+        return lambda value, kind: array_of(value, item)
+    if isinstance(target, types.List) and value != target:
+        return lambda value, kind: [converted(part, item) for part in value]
+    if isinstance(target, types.BaseAnonymousTuple) and value != target and len(target):
+        first, rest = target[0], types.Tuple(target.types[1:])
+        return lambda value, kind: (converted(value[0], first),) + converted(value[1:], rest)  # noqa: RUF005
+    return lambda value, kind: value
+
+
+@intrinsic
+def _cast(_context: object, value: types.Type, kind: types.Type) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: list[Any]) -> Any:
+        result = context.cast(builder, args[0], value, signature.return_type)
+        context.nrt.incref(builder, signature.return_type, result)
+        return result
+
+    return kind.instance_type(value, kind), generate
+
+
+def stored(value: object, kind: object, field: str) -> None:
+    """`converted`, for a field. Numba alone would cut a float down to an int there."""
+
+
+@overload(stored, prefer_literal=True)
+def _stored(value, kind, field):  # type: ignore[no-untyped-def]
+    if isinstance(field, types.StringLiteral) and not fits(value, kind.instance_type):
+        misfits.append((field.literal_value, value))
+    return lambda value, kind, field: converted(value, kind)
+
+
+@compiled_only
+def item_for(container: Any, value: Any) -> Any:
+    """The value, to be put into a list or an array."""
+    kind = getattr(container, "type", container)
+    if isinstance(kind, types.List) and kind.is_precise():
+        item = kind.dtype
+        return lambda container, value: converted(value, item)
+    if isinstance(value, types.List):
+        return lambda container, value: array_of(value, None)
+    return lambda container, value: value
+
+
+@intrinsic
+def new_list(_context: object, kind: types.TypeRef) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, _args: object) -> Any:
+        items = ListInstance.allocate(context, builder, signature.return_type, 4)
+        items.size = cgutils.intp_t(0)
+        return items.value
+
+    return kind.instance_type(kind), generate
