@@ -18,8 +18,8 @@ _MOST_PAIRS, _MOST_GROUPS = 128, 1024
 # Columns of `Tiles.axes`.
 _DIMENSION, _N_TILES, _STRIDE, _WRAPS, _FIRST_TILING = range(5)
 # Keeps a value that lies on a boundary from being rounded into the tile below.
-_NUDGE = 1e-9
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+NUDGE = 1e-9
+GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _HALF = np.uint64(32)
 
 
@@ -41,7 +41,7 @@ class Tiles(NamedTuple):
             dimension, n_tiles = np.uint64(self.axes[axis, _DIMENSION]), self.axes[axis, _N_TILES]
             stride, wraps = self.axes[axis, _STRIDE], self.axes[axis, _WRAPS]
             shifted = observation[dimension] - self.scaling[0, dimension]
-            position = shifted * (n_tiles / self.scaling[1, dimension]) + _NUDGE
+            position = shifted * (n_tiles / self.scaling[1, dimension]) + NUDGE
             if wraps:
                 position %= n_tiles
             # This form also catches the NaN that an overflow leaves.
@@ -56,7 +56,7 @@ class Tiles(NamedTuple):
         if self.hash_size:
             for tiling in range(len(active)):
                 key = np.uint64(active[tiling])
-                key = ((key ^ (key >> _HALF)) * _GOLDEN) >> _HALF
+                key = ((key ^ (key >> _HALF)) * GOLDEN) >> _HALF
                 active[tiling] = (key * np.uint64(self.hash_size)) >> _HALF
 
     def active(self, code: np.ndarray) -> tuple[np.ndarray, int]:
@@ -111,7 +111,7 @@ def make_tiles(
 
 def _scrambled(number: int) -> int:
     """A fixed, odd, random-looking 63-bit integer (SplitMix64). Saved models depend on these values."""
-    bits = (number + 1) * int(_GOLDEN) % 2**64
+    bits = (number + 1) * int(GOLDEN) % 2**64
     for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         bits = (bits ^ (bits >> shift)) * multiplier % 2**64
     return (bits ^ (bits >> 31)) >> 1 | 1

@@ -49,7 +49,7 @@ def is_recording() -> bool:
 def recorded_values(policy: ValuePolicy, rows: th.Tensor) -> th.Tensor:
     """`policy.evaluate`, as one node of a graph that holds all of the policy."""
     if th.jit.is_tracing() or th.onnx.is_in_onnx_export():
-        raise ValueError(f"ONNX cannot hold the compiled features of {type(policy).__name__}. `torch.export` can.")
+        raise ValueError(f"Torch's ONNX exporter cannot follow a {type(policy).__name__}. Use `model.export`.")
     state = policy.state_dict()
     recipe = cloudpickle.dumps({"class": type(policy), "arguments": policy._get_constructor_parameters()})
     description = json.dumps([BYTECODE, base64.b64encode(recipe).decode(), list(state)])

@@ -16,6 +16,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_fa.data.transitions import Field
 from sb3_fa.errors import argument_names, check_count, check_flag, check_names, check_number
+from sb3_fa.export import Exports
 from sb3_fa.features.actions import ANY_ACTIONS, Actions
 from sb3_fa.files import Destination, atomic_write
 from sb3_fa.pickles import BYTECODE, Missing
@@ -36,7 +37,7 @@ from sb3_fa.training.unused import RefusesUnused
 from sb3_fa.training.wrapping import normalized_keys, vec_env_for
 
 
-class ValueAlgorithm(BaseAlgorithm, RefusesUnused):
+class ValueAlgorithm(BaseAlgorithm, RefusesUnused, Exports):
     """The arguments that every algorithm takes.
 
     :param policy: a policy's name, such as "TilePolicy", or its class.

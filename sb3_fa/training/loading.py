@@ -41,7 +41,7 @@ def load_agent(
     if not file.is_file():
         raise ValueError(f"{file} is missing.")
     with open_checkpoint(file) as checkpoint:
-        if {"PredictionAlgorithm", "Evaluator"} & set(checkpoint.header.get("algorithms", ())):
+        if is_evaluator(checkpoint):
             raise ValueError(f"{file} holds an evaluator. Give the model whose policy it evaluates.")
         if not (weights := checkpoint.read("policy.pth")):
             raise ValueError(f"{file} holds no policy, so it is not a checkpoint of SB3's kind.")
@@ -61,6 +61,10 @@ def load_agent(
     # Only from SB3's off-policy algorithms is a file with no trace of the wrapper still in doubt.
     is_sure = vec_normalize is None and (checkpoint.keeps_normalizer or "learning_starts" not in saved)
     return Agent(policy, float(epsilon), normalizer, saved.get("gamma"), sees_raw=is_sure and normalizer is None)
+
+
+def is_evaluator(checkpoint: Checkpoint) -> bool:
+    return not {"PredictionAlgorithm", "Evaluator"}.isdisjoint(checkpoint.header.get("algorithms", ()))
 
 
 def _own_normalizer(file: Path, checkpoint: Checkpoint, saved: dict[str, Any]) -> VecNormalize | None:

@@ -11,6 +11,23 @@ def without_repeats[Value](pairs: list[tuple[str, Value]]) -> dict[str, Value]:
     return dict(pairs)
 
 
+def _add_vec_normalize(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--vec-normalize",
+        type=lambda text: text != "none" and Path(text),
+        help="the model's saved VecNormalize, or none (default: the one in or beside the model)",
+    )
+
+
+def export(parser: argparse.ArgumentParser) -> None:
+    """Write a model as one ONNX file, from raw observations to the env's own actions."""
+    add = parser.add_argument
+    add("--model", type=Path, required=True, help="a checkpoint of sb3_fa or of SB3's DQN, from a source you trust")
+    add("--out", type=Path, help="the file to write (default: the model's, ending in .onnx)")
+    add("--action-masks", action="store_true", help="add an input that says which actions are allowed")
+    _add_vec_normalize(parser)
+
+
 def evaluate(parser: argparse.ArgumentParser) -> None:
     """Estimate what a policy is worth from its start states, with a bootstrap interval over episodes.
 
@@ -24,11 +41,7 @@ def evaluate(parser: argparse.ArgumentParser) -> None:
     add("--gamma", type=float, help="the discount (default: the model's, or 0.99)")
     add("-n", "--n-steps", type=float, default=100_000, help="steps to run the model for (default: %(default)s)")
     add("--stochastic", action="store_true", help="the model draws its actions, in place of acting greedily")
-    add(
-        "--vec-normalize",
-        type=lambda text: text != "none" and Path(text),
-        help="the model's saved VecNormalize, or none (default: the one in or beside the model)",
-    )
+    _add_vec_normalize(parser)
     add("--policy", help="the features (default: a table for discrete observations, or else tiles)")
     add("--policy-kwargs", help='their settings as JSON, such as {"n_tilings": 16}')
     add("--trace-decay", type=float, default=0.9, help="λ of LSTD (default: %(default)s)")

@@ -26,6 +26,7 @@ from sb3_fa.errors import (
     check_names,
     check_number,
 )
+from sb3_fa.export import Exports
 from sb3_fa.features.actions import ANY_ACTIONS, Actions
 from sb3_fa.features.layout import Layout
 from sb3_fa.files import Destination, atomic_write
@@ -61,7 +62,7 @@ class _AnyActions(OffPolicyAlgorithm):
         super().__init__(*args, **{**kwargs, "supported_action_spaces": ANY_ACTIONS})
 
 
-class ReplayAlgorithm(Chunks, Placement, _AnyActions):
+class ReplayAlgorithm(Chunks, Placement, _AnyActions, Exports):
     """SB3's DQN, with its arguments, defaults, schedule and logs, and these besides.
 
     :param action_bins: for a `Box`: how many evenly spaced values each dimension takes, ends included. One number,
