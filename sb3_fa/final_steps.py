@@ -6,6 +6,7 @@ Subprocesses import this module, so it stays apart from those that need Numba.
 
 import copy
 import inspect
+from collections.abc import Callable
 
 import gymnasium as gym
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
@@ -17,8 +18,15 @@ class _CopyingStep:
     def __init__(self, env: gym.Env) -> None:
         self._env, self._own_step = env, vars(env).get("step")
 
+    #: A step that `uncopied` has taken, which the next call hands over in place of a new one.
+    taken: tuple | None = None
+
+    @property
+    def uncopied(self) -> Callable[[object], tuple]:
+        return self._own_step or type(self._env).step.__get__(self._env)
+
     def __call__(self, action: object) -> tuple[object, ...]:
-        result = self._own_step(action) if self._own_step else type(self._env).step(self._env, action)
+        result, self.taken = self.taken or self.uncopied(action), None
         if not (result[2] or result[3]):
             return result
         observation, *outcome, info = result
@@ -37,6 +45,13 @@ def keep_final_steps(vec_env: VecEnv) -> None:
     elif isinstance(base, SubprocVecEnv):
         base.set_attr("_keep_final_steps", _keep_in_worker)
         base.env_method("_keep_final_steps")
+
+
+def lone_step(vec_env: VecEnv, plain_classes: tuple[type, ...]) -> _CopyingStep | None:
+    """That of its one env, if the VecEnv itself only copies what that returns."""
+    is_plain = type(vec_env) in plain_classes and vars(vec_env).keys().isdisjoint({"step", "step_async", "step_wait"})
+    step = vars(vec_env.envs[0]).get("step") if is_plain and vec_env.num_envs == 1 else None  # type: ignore[attr-defined]
+    return step if isinstance(step, _CopyingStep) else None
 
 
 def _keep_in(env: gym.Env) -> None:

@@ -1,5 +1,6 @@
 """Choosing how an env is compiled: by its dynamics, or from its own source."""
 
+import contextlib
 import copy
 import linecache
 import os
@@ -10,8 +11,9 @@ import gymnasium as gym
 from gymnasium.envs import classic_control, toy_text
 from gymnasium.envs.registration import EnvSpec
 
+from sb3_fa.envs.plain.source import Refusal
 from sb3_fa.envs.plain.vec_env import PlainVecEnv
-from sb3_fa.envs.simulated import MOST_ENVS, OWN_WRAPPERS, SimulatedVecEnv, show_pictures
+from sb3_fa.envs.simulated import MOST_ENVS, SimulatedVecEnv, show_pictures, without_own_wrappers
 from sb3_fa.envs.vec_env import CompiledVecEnv, has_dynamics
 from sb3_fa.errors import check_count
 
@@ -25,17 +27,14 @@ _PLAIN_BY_DEFAULT = (
 type Source = str | EnvSpec | gym.Env | Callable[..., gym.Env]
 
 
-def is_compiled_by_default(env: gym.Env) -> bool:
-    """For an env that is fresh from `gym.make`."""
-    if has_dynamics(env):
-        return True
-    while isinstance(env, OWN_WRAPPERS):
-        env = env.env
-    return type(env) in _PLAIN_BY_DEFAULT and env.render_mode != "human"
-
-
-def compiled_if_possible(env: gym.Env) -> gym.Env | SimulatedVecEnv:
-    return compiled(env) if is_compiled_by_default(env) else env
+def compiled_if_possible(
+    env: gym.Env, n_envs: int = 1, monitor_dir: str | os.PathLike | None = None
+) -> gym.Env | SimulatedVecEnv:
+    """For an env that is fresh from `gym.make`: a VecEnv if it is compiled by default, or else itself."""
+    if has_dynamics(env) or (type(without_own_wrappers(env)) in _PLAIN_BY_DEFAULT and env.render_mode != "human"):
+        with contextlib.suppress(Refusal):  # nobody asked for it, and some of its settings may not compile
+            return compiled(env, n_envs, monitor_dir)
+    return env
 
 
 def compiled(
@@ -89,8 +88,7 @@ def make_compiled_vec_env(
             raise ValueError(
                 f"`env_id` must be an id, an env's class, or a function that makes an env, not {env_id!r}."
             )
-        while limit is not None and isinstance(env, OWN_WRAPPERS):
-            env = env.env
+        env = env if limit is None else without_own_wrappers(env)
         return env if limit in (None, -1) else gym.wrappers.TimeLimit(env, limit)
 
     env = compiled(new_env(), n_envs, monitor_dir, new_env)

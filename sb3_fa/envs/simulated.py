@@ -24,6 +24,13 @@ MOST_ENVS, _NO_LIMIT = 2**20, 2**62
 OWN_WRAPPERS = (gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker)
 
 
+def without_own_wrappers(env: gym.Env) -> gym.Env:
+    """A subclass of one may do more, but for the `TimeLimit` that the Zoo puts in Gymnasium's place."""
+    while isinstance(env, OWN_WRAPPERS) and type(env).__module__.startswith(("gymnasium.", "rl_zoo3.gym_patches")):
+        env = env.env
+    return env
+
+
 def has_step_limit(env: gym.Env | SimulatedVecEnv | DummyVecEnv) -> bool:
     return step_limit_of(env) < _NO_LIMIT
 

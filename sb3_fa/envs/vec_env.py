@@ -13,7 +13,7 @@ from sb3_fa.envs.compiled_env import CompiledEnv, Dynamics, try_out
 from sb3_fa.envs.simulated import (
     EPISODES_PER_CALL,
     MOST_ENVS,
-    OWN_WRAPPERS,
+    without_own_wrappers,
     SimulatedVecEnv,
     show_pictures,
     step_limit_of,
@@ -28,8 +28,7 @@ from sb3_fa.step import NOW, Step
 
 def has_dynamics(env: gym.Env) -> bool:
     """Whether compiled dynamics would do just what this env, fresh from `gym.make`, does."""
-    while isinstance(env, OWN_WRAPPERS):
-        env = env.env
+    env = without_own_wrappers(env)
     if env.render_mode == "human":
         return False
     if isinstance(env, CompiledEnv):

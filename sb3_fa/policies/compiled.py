@@ -3,6 +3,7 @@
 import functools
 import itertools
 import threading
+import weakref
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,8 @@ _UNCOMPILED_OPTIONS = {
 }
 _NO_MOMENTS = np.zeros((2, 0), np.float32), np.zeros(0, np.float32), (0.0, 0.0), 0.0
 _moving_tensors = threading.Lock()
+#: By their addresses. The tensors that view one keep it alive.
+_blocks = weakref.WeakValueDictionary[int, Any]()
 
 
 def is_plain(network: nn.Module) -> bool:
@@ -150,15 +153,17 @@ def _adam_of(optimizer: th.optim.Optimizer, parameters: list[nn.Parameter]) -> A
 
 def _end_to_end(tensors: list[Any]) -> np.ndarray:
     """One array of all their numbers. The tensors are first made views of one block of memory, unless they are."""
-    sizes = [tensor.numel() for tensor in tensors]
+    *starts, size = itertools.accumulate((tensor.numel() for tensor in tensors), initial=0)
     with _moving_tensors:
-        block = th.empty(0, dtype=th.float32).set_(tensors[0].untyped_storage())[tensors[0].storage_offset() :]
-        places = [block.data_ptr() + block.itemsize * start for start in itertools.accumulate(sizes[:-1], initial=0)]
-        if len(block) < sum(sizes) or places != [t.data_ptr() if t.is_contiguous() else 0 for t in tensors]:
-            block = th.cat([tensor.detach().ravel() for tensor in tensors])
-            for tensor, part in zip(tensors, block.split(sizes), strict=True):
-                tensor.data = part.view(tensor.shape)
-    return block[: sum(sizes)].numpy()
+        first = tensors[0].data_ptr()
+        places = [t.data_ptr() - first if t.is_contiguous() else -1 for t in tensors]
+        if len(block := _blocks.get(first, ())) != size or places != [4 * start for start in starts]:
+            block = th.empty(size, dtype=th.float32).numpy()  # for torch's alignment
+            for tensor, part in zip(tensors, np.split(block, starts[1:]), strict=True):
+                # With a storage of its own. Torch's savers mishandle tensors that share one.
+                tensor.data = th.from_numpy(part).view(tensor.shape).copy_(tensor.detach())
+            _blocks[block.ctypes.data] = block
+    return block
 
 
 class Evaluator:

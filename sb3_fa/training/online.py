@@ -29,7 +29,7 @@ from sb3_fa.training.roles import Roles
 from sb3_fa.training.run import Parts, Run
 from sb3_fa.training.schedules import checked_step_size, constant_of, grid_cell
 from sb3_fa.training.setup import Setup
-from sb3_fa.training.steppers import LastStep, Progress
+from sb3_fa.training.steppers import CompiledStepper, LastStep, Progress
 from sb3_fa.training.wrapping import check_env_fits
 
 LogInterval = int | Literal["auto"] | None
@@ -171,7 +171,7 @@ class OnlineAlgorithm(ValueAlgorithm):
 
     def _run_chunks(self, callback: BaseCallback, log_timer: _LogTimer, interrupts: Interrupts) -> None:
         pacer, run, progress = Pacer(callback), self._run, Progress(read_schedules=self._read_schedules)
-        budget = max(_FIRST_COMPILED_TIMESTEPS // self.n_envs, 1) if run.stepper.reads_schedules else 1
+        budget = max(_FIRST_COMPILED_TIMESTEPS // self.n_envs, 1) if type(run.stepper) is CompiledStepper else 1
         while self.num_timesteps < self._total_timesteps:
             callback.on_rollout_start()
             if self._last_obs is None or self.env is not run.stepper.env:
@@ -180,8 +180,7 @@ class OnlineAlgorithm(ValueAlgorithm):
             self._read_schedules(self.num_timesteps)
             n_steps = n_episodes = 1
             if not pacer.needs_every_step:
-                next_change = NEVER if run.stepper.reads_schedules else self._next_change
-                stop = min(self._total_timesteps, next_change, log_timer.next_timestep)
+                stop = min(self._total_timesteps, log_timer.next_timestep)
                 n_steps = -((self.num_timesteps - stop) // self.n_envs)
                 n_steps = min(n_steps, budget, pacer.steps_until_due(), run.steps_allowed())
                 n_episodes = min(pacer.episodes_until_due(), log_timer.next_episode - self._episode_num)

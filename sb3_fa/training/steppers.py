@@ -13,6 +13,7 @@ from sb3_fa.envs.making import SIMULATED
 from sb3_fa.envs.simulated import EPISODES_PER_CALL, SimulatedVecEnv
 from sb3_fa.errors import divergence
 from sb3_fa.features.layout import Layout, first_invalid_row
+from sb3_fa.final_steps import lone_step
 from sb3_fa.jit import Constant, runnable, specialise
 from sb3_fa.rules.learner import BAD_OBSERVATION, BAD_REWARD, DIVERGED, FULL, PAUSED, STEP_SIZE
 from sb3_fa.step import FINAL, NOW, RUNNING, STARTED, TERMINATED, TRUNCATED, Step
@@ -21,7 +22,9 @@ from sb3_fa.training.interrupts import Interrupts
 from sb3_fa.training.masks import MaskReader
 from sb3_fa.training.pacing import NEVER
 from sb3_fa.training.roles import Roles
+from sb3_fa.training.wrapping import DUMMY_VEC_ENVS
 
+_MOST_LISTED = 64
 #: Python code that turns flat observations into what the values encode.
 type MakeInputs = Callable[[np.ndarray], np.ndarray] | None
 
@@ -57,8 +60,6 @@ class Stepper(ABC):
 
     #: Lets the learner observe `step` as it is, and returns its status.
     observe: Callable[[], int]
-    #: Whether `run` goes on across the points at which the schedules are read, and reads them itself.
-    reads_schedules = False
 
     def __init__(self, roles: Roles, layout: Layout, learner: Any, step: Step) -> None:
         self.env, self.layout, self.step, self._roles = roles.env, layout, step, roles
@@ -110,7 +111,6 @@ class CompiledStepper(Stepper):
     """The env and the learner run in one compiled loop."""
 
     env: SimulatedVecEnv
-    reads_schedules = True
 
     def bind(self, learner: Any) -> None:
         super().bind(learner)
@@ -172,8 +172,16 @@ class VecEnvStepper(Stepper):
         env, step, roles, write = self.env, self.step, self._roles, self.layout.write
         now, n_envs, last_episode = step.observations[NOW], env.num_envs, progress.episodes + n_episodes
         chooser, actions_at = roles.chooser, roles.actions.at
-        for _ in range(n_steps):
-            actions = actions_at(step.actions) if chooser is None else roles.choose(chooser, now)
+        lone = n_steps > 1 and not (chooser or self._needs_python) and lone_step(env, DUMMY_VEC_ENVS)
+        last_timestep = progress.timesteps + n_steps * n_envs
+        while progress.timesteps < last_timestep:
+            status = None
+            if progress.timesteps >= progress.next_change:
+                progress.next_change = progress.read_schedules(progress.timesteps)
+            if lone:
+                lone.taken, status = self._run_alone(lone.uncopied, progress, last_timestep, interrupts)
+            index = step.actions if status is None else self._last_index
+            actions = actions_at(index) if chooser is None else roles.choose(chooser, now)
             new_obs, rewards, dones, infos = env.step(actions)
             progress.timesteps += n_envs
             write(now, new_obs)
@@ -183,7 +191,7 @@ class VecEnvStepper(Stepper):
                 self._note_endings(progress, dones, infos)
             if self._needs_python:
                 self._prepare(infos, progress.timesteps)
-            status = self.observe()
+            status = self.observe() if status is None else status
             if status:
                 self._settle(status, progress.timesteps)
             if has_ending:
@@ -193,6 +201,41 @@ class VecEnvStepper(Stepper):
             if status == PAUSED or interrupts.is_pending:
                 break
         return {"actions": actions, "new_obs": new_obs, "rewards": rewards, "dones": dones, "infos": infos}
+
+    def _run_alone(
+        self, take_step: Callable[[object], tuple], progress: Progress, last_timestep: int, interrupts: Interrupts
+    ) -> tuple[tuple, int | None]:
+        """Step one env past its `DummyVecEnv`, whose copies cost more than a small env's step.
+
+        Returns the first step that needs more than that, uncounted, and the status if the learner has observed it.
+        """
+        env: Any = self.env
+        rewards, indices, observe, table = env.buf_rews, self.step.actions, self.observe, self._roles.actions.table
+        # Each value passes through the VecEnv's buffer, for its type.
+        now, is_composite = self.step.observations[NOW, 0], self.layout.is_composite
+        copies = [(key, env.buf_obs[key], env.buf_obs[key].ravel(), now[at]) for key, _, at in self.layout.parts]
+        narrow, wide, chosen = memoryview(rewards), memoryview(self.step.rewards), memoryview(indices)
+        actions = list(table) if table.ndim == 1 and len(table) <= _MOST_LISTED else None
+        timestep = progress.timesteps + 1
+        try:
+            while True:
+                index = chosen[0]
+                result = take_step(actions[index] if actions else table[index].copy())
+                if result[2] or result[3] or timestep == last_timestep or interrupts.is_pending:
+                    return result, None
+                for key, buffer, flat, row in copies:
+                    buffer[0] = result[0][key] if is_composite else result[0]
+                    row[...] = flat
+                rewards[0] = result[1]
+                wide[0] = narrow[0]
+                if status := observe():
+                    self._last_index = np.array([index])
+                    return result, status
+                if timestep >= progress.next_change:
+                    progress.next_change = progress.read_schedules(timestep)
+                timestep += 1
+        finally:
+            progress.timesteps = timestep - 1
 
     def _note_endings(self, progress: Progress, dones: np.ndarray, infos: list[dict]) -> None:
         for env in dones.nonzero()[0]:

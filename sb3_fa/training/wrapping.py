@@ -13,7 +13,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs
 from stable_baselines3.common.vec_env.util import dict_to_obs
 
-from sb3_fa.envs.making import compiled, compiled_if_possible, is_compiled_by_default
+from sb3_fa.envs.making import compiled_if_possible
 from sb3_fa.envs.monitor import keep_returns_exact
 from sb3_fa.features.layout import Layout
 from sb3_fa.final_steps import keep_final_steps
@@ -24,6 +24,9 @@ class _DummyVecEnv(DummyVecEnv):
     def _obs_from_buf(self) -> VecEnvObs:
         # SB3's `deepcopy` of these arrays takes as long as a step of a small env.
         return dict_to_obs(self.observation_space, {key: array.copy() for key, array in self.buf_obs.items()})
+
+
+DUMMY_VEC_ENVS = DummyVecEnv, _DummyVecEnv
 
 
 def as_vec_env(env: GymEnv, verbose: int, monitor_wrapper: bool) -> VecEnv:
@@ -65,9 +68,8 @@ def made_if_named[Env](env: Env | str, verbose: int) -> Env | GymEnv:
 
 def copies_of(env_id: str, n_envs: int) -> VecEnv:
     """Compiled, where that is possible."""
-    template = _make_env(env_id, 0)
-    if is_compiled_by_default(template):
-        return compiled(template, n_envs)
+    if isinstance(template := compiled_if_possible(_make_env(env_id, 0), n_envs), VecEnv):
+        return template
     template.close()
     keep_returns_exact(env := make_vec_env(functools.partial(_make_env, env_id, 0), n_envs))
     return env

@@ -16,7 +16,7 @@ from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from sb3_fa.algorithms import ALGORITHMS, DQN
-from sb3_fa.envs.making import compiled, is_compiled_by_default
+from sb3_fa.envs.making import compiled, compiled_if_possible
 from sb3_fa.envs.monitor import keep_returns_exact
 from sb3_fa.envs.simulated import has_step_limit
 from sb3_fa.training.pacing import STEPS_UNTIL_DUE
@@ -107,8 +107,7 @@ def _create_envs(
         raise ValueError("`compile_env` does not combine with wrappers, `frame_stack`, `monitor_kwargs` or --vec-env.")
     if is_bare:
         template = gym.make(manager.env_name.gym_id, **env_kwargs)
-        if must_compile or is_compiled_by_default(template):
-            env = compiled(template, n_envs, monitor_dir)
+        if isinstance(env := (compiled if must_compile else compiled_if_possible)(template, n_envs, monitor_dir), VecEnv):
             env.seed(manager.seed)
             return manager._maybe_normalize(env, eval_env)
         template.close()

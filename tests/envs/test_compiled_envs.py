@@ -129,8 +129,8 @@ def test_bad_actions_never_reach_compiled_code(actions):
 
 def test_what_cannot_be_compiled_is_refused():
     with pytest.raises(ValueError, match="make_vec_env"):
-        make_compiled_vec_env("FrozenLake-v1")
-    with pytest.raises(ValueError, match="make_vec_env"):
+        make_compiled_vec_env("LunarLander-v3")
+    with pytest.raises(ValueError, match="no compiled dynamics"):
         CompiledVecEnv(gym.wrappers.ClipReward(gym.make("CartPole-v1"), 0, 0.5))
     with pytest.raises(gym.error.ResetNeeded):
         make_compiled_vec_env("CartPole-v1").step(np.array([0]))

@@ -103,7 +103,7 @@ def test_a_bad_file_leaves_the_buffer_as_it_was(tmp_path):
     model, path = DQN("MlpPolicy", Noise(), buffer_size=50).learn(8), tmp_path / "buffer.pkl"
     model.save_replay_buffer(path)
     good, other = path.read_bytes(), DQN("MlpPolicy", "CartPole-v1", buffer_size=50).replay_buffer
-    newer = good.replace(b"format\x94K\x01", b"format\x94K\x02")
+    newer = good.replace(b"format\x94K\x02", b"format\x94K\x03")
     for contents, message in [(good[:-40], "truncated"), (newer, "newer format"), (pickle.dumps(other), "is for")]:
         path.write_bytes(contents)
         with pytest.raises(ValueError, match=message):

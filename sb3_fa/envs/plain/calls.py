@@ -33,6 +33,8 @@ class Calls(Expressions):
         callee = self.value(node.func)
         if isinstance(callee, Known) and callee.value in (warnings.warn, gym.logger.warn):
             return Known(None)
+        if isinstance(callee, Known) and callee.value in (map, filter):
+            return self.value(self._as_comprehension(node, callee.value is map))
         args, keywords = self.elements(node.args), dict[str, Value]()
         for keyword in node.keywords:
             value = self.value(keyword.value)
@@ -54,6 +56,15 @@ class Calls(Expressions):
             owner = self.translation.part(callee, True, "__self__")
             return self.call_function(callee.value.__func__, [owner, *args], keywords)
         return self._library_call(callee.value, args, keywords)
+
+    def _as_comprehension(self, node: ast.Call, is_map: bool) -> ast.expr:
+        function, *sources = node.args
+        items = ", ".join(self.translation.temporary() for _ in sources)
+        result = items if ast.unparse(function) == "None" else f"({ast.unparse(function)})({items})"
+        source = ", ".join(map(ast.unparse, sources))
+        loop = f"for {items} in {f'zip({source})' if sources[1:] else f'({source})'}"
+        text = f"[{result} {loop}]" if is_map else f"[{items} {loop} if {result}]"
+        return ast.increment_lineno(ast.parse(text, mode="eval").body, node.lineno - 1)
 
     def _plain_call(self, callee: ast.expr, args: list[Value], keywords: dict[str, Value]) -> ast.Call:
         expression = self.translation.expression
@@ -126,16 +137,20 @@ class Calls(Expressions):
             if known and isinstance(values[0], Mapping):
                 return self.mapping({key: self.translation.part(known[0], False, key) for key in values[0]} | keywords)
             return self.mapping(keywords) if function is dict and not args else self._referred(function, args, keywords)
-        if function in (enumerate, zip, reversed, list, tuple) and is_known and any(map(self.is_unrolled, args)):
-            return self._regrouped(function, known)
+        if function in (enumerate, zip, reversed, list, tuple):
+            args, start = list(map(self.iterable, args)), keywords.get("start")
+            args, keywords = [*args, start] if start else args, {}  # a zip of unequal lengths is the env's fault
+            if any(map(self.is_unrolled, args)):
+                return self._regrouped(function, args)
         is_of_literals = (function in _OF_LITERALS or module == "math") and all(map(is_literal, values))
         if is_known and (function in _OF_ANY_VALUE or is_of_literals):
             try:
                 return Known(function(*values))
             except ArithmeticError, ValueError:  # it is raised when the env gets there, if ever
                 pass
-        if isinstance(function, type) and issubclass(function, enum.IntEnum):
-            return call(self.translation.refer(int), *map(self.translation.expression, args))
+        if isinstance(function, enum.EnumType) and len(args) == 1:
+            members: dict[Any, Any] = {member.value: member for member in function}  # type: ignore[var-annotated]
+            return Known(function(*values)) if is_known else self.looked_up(Known(members), args[0])
         if module.startswith(("numpy.random", "random", "_random", "secrets")):
             raise Refusal("It uses random numbers that the env's seed does not decide", _OWN_GENERATOR)
         is_record = isinstance(function, type) and issubclass(function, tuple) and hasattr(function, "_fields")
@@ -159,15 +174,17 @@ class Calls(Expressions):
             keywords = keywords | {"dtype": Known(np.dtype(dtype.value))}
         return self._plain_call(self.translation.refer(function), args, keywords)
 
-    def _regrouped(self, function: Any, args: list[Known]) -> Known:
+    def _regrouped(self, function: Any, args: list[Any]) -> Value:
         """The items of loops that are written out."""
-        lists = [self.items(arg) for arg in args[: 1 if function is enumerate else None]]
+        sources = args[: 1 if function is enumerate else None]
+        n_items = min(len(source.value) for source in sources if isinstance(source, Known))
+        lists = [self.first_items(source, n_items) for source in sources]
         if function is enumerate:
             lists.insert(0, [Known(i) for i, _ in enumerate(lists[0], *(arg.value for arg in args[1:]))])
         if function in (enumerate, zip):
             return Known(tuple(map(Known, zip(*lists, strict=False))))
         if function is list and all(isinstance(item, ast.expr) or is_literal(item.value) for item in lists[0]):
-            return ast.List(list(map(self.translation.expression, lists[0])), ast.Load())  # type: ignore[return-value]
+            return ast.List(list(map(self.translation.expression, lists[0])), ast.Load())
         return Known(tuple(lists[0][:: -1 if function is reversed else 1]))
 
     def _Effects(self, node: Effects) -> Value:

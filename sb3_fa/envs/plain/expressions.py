@@ -3,6 +3,7 @@
 import ast
 import builtins
 import copy
+import enum
 import inspect
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
@@ -25,6 +26,10 @@ _KINDS = {
     "JoinedStr": "an f-string",
     "Starred": "a star",
 }
+
+
+class Varies(Exception):
+    """A variable that was taken for known is set on some paths only."""
 
 
 class Cases(Exception):
@@ -101,6 +106,8 @@ class Expressions:
 
     def attribute(self, owner: Value, attribute: str) -> Value:
         if not isinstance(owner, Known):
+            if attribute == "value":
+                return call(self.translation.refer(runtime.value_of), owner)
             return ast.Attribute(owner, attribute, ast.Load())
         attribute, source = self.mangled(attribute), owner.value
         if isinstance(source, super):
@@ -188,6 +195,8 @@ class Expressions:
     def _Compare(self, node: ast.Compare) -> Value:
         left, others = self.value(node.left), list(map(self.value, node.comparators))
         last, operation = others[-1], node.ops[-1]
+        if isinstance(operation, ast.Is | ast.IsNot) and isinstance(getattr(last, "value", None), enum.Enum):
+            node = ast.Compare(node.left, [*node.ops[:-1], ast.Eq() if type(operation) is ast.Is else ast.NotEq()], [])
         if isinstance(operation, ast.In | ast.NotIn) and len(others) == 1 and isinstance(last, Known):
             if isinstance(last.value, gym.Space):
                 result = self.within(last.value, left)
@@ -223,6 +232,8 @@ class Expressions:
         return ast.IfExp(test, self.code(node.body), self.code(node.orelse))
 
     def _NamedExpr(self, node: ast.NamedExpr) -> Value:
+        if node.target.id in self.known:
+            raise Varies(node.target.id)
         return ast.NamedExpr(ast.Name(node.target.id, ast.Store()), self.code(node.value))
 
     def elements(self, nodes: list[ast.expr]) -> list[Value]:
@@ -243,6 +254,13 @@ class Expressions:
         if isinstance(known.value, Mapping):
             return list(map(Known, known.value))
         return [self.translation.part(known, False, i) for i in range(len(known.value))]
+
+    def first_items(self, value: Value, n: int) -> list[Value]:
+        if isinstance(value, Known):
+            return self.items(value)
+        if any(isinstance(part, ast.Call) for part in ast.walk(value)):
+            raise Refusal("It goes through objects beside the result of a call", "Put that into a variable first")
+        return [ast.Subscript(value, ast.Constant(i), ast.Load()) for i in range(n)]
 
     def _Tuple(self, node: ast.Tuple) -> Value:
         values = self.elements(node.elts)
@@ -276,6 +294,9 @@ class Expressions:
             raise Refusal("It makes a dict of values that vary, by keys that are not text", "Use a list or an array")
         return self.translation.record(entries)
 
+    def iterable(self, value: Value) -> Value:
+        return Known(tuple(value.value)) if isinstance(getattr(value, "value", None), enum.EnumType) else value
+
     def is_unrolled(self, iterable: Value) -> bool:
         """Whether a loop over it must be written out, as its items are not numbers of one type."""
         if not isinstance(iterable, Known) or not isinstance(iterable.value, Mapping | tuple | list):
@@ -286,23 +307,23 @@ class Expressions:
     def bindings(self, target: ast.expr, value: Value) -> dict[str, Value]:
         if isinstance(target, ast.Name):
             return {target.id: value}
-        if not isinstance(target, ast.Tuple | ast.List) or not isinstance(value, Known):
-            raise Refusal("It unpacks in a loop over objects what is not known beforehand")
-        pairs = zip(target.elts, self.items(value), strict=True)
+        if not isinstance(target, ast.Tuple | ast.List):
+            raise Refusal("It loops with an attribute, an item or a star as its variable", "Use plain variables")
+        pairs = zip(target.elts, self.first_items(value, len(target.elts)), strict=True)
         return {key: part for pair in pairs for key, part in self.bindings(*pair).items()}
 
-    def rounds(self, target: ast.expr, iterable: Any) -> Iterator[None]:
+    def rounds(self, target: ast.expr, iterable: Any) -> Iterator[dict[str, Value]]:
         """Binds the target to each item in turn."""
         for item in self.items(iterable):
             bound = self.bindings(target, item)
             self.known |= bound
-            yield
+            yield bound
             for key in bound:
                 self.known.pop(key, None)
 
     def _ListComp(self, node: ast.ListComp | ast.GeneratorExp | ast.SetComp) -> Value:
         first, *others = node.generators
-        if self.is_unrolled(iterable := self.value(first.iter)) and not others:
+        if self.is_unrolled(iterable := self.iterable(self.value(first.iter))) and not others:
             parts: list[ast.expr] = []
             for _ in self.rounds(first.target, iterable):
                 test = self.value(
@@ -336,7 +357,7 @@ class Expressions:
 
     def _DictComp(self, node: ast.DictComp) -> Value:
         first, *others = node.generators
-        iterable, entries = self.value(first.iter), {}
+        iterable, entries = self.iterable(self.value(first.iter)), {}
         if others or first.ifs or not isinstance(iterable, Known):
             raise Refusal("It makes a dict whose keys vary", "Use a list or an array, or keep the keys in a tuple")
         for _ in self.rounds(first.target, iterable):

@@ -1,6 +1,7 @@
 """The Numba type that holds all the values which Python has given one attribute."""
 
 import collections
+import enum
 import functools
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 from numba import types
 from numba.np.numpy_support import as_dtype, from_dtype
 
+from sb3_fa.envs.plain.known import is_member
 from sb3_fa.envs.plain.source import Refusal
 
 LISTS = list, collections.deque, set, frozenset
@@ -33,6 +35,10 @@ def kind_of(value: Any, held: Mapping[int, list]) -> types.Type:
         return types.List(kind_of_all([*value, *held.get(id(value), ())], held))
     if isinstance(value, tuple):
         return _tuple_of([kind_of(part, held) for part in value], type(value))
+    if is_member(value):
+        if len({type(member.value) for member in type(value)}) > 1:
+            raise Refusal(f"The values of {type(value).__name__} differ in type", "Give them one")
+        return numba.typeof(value)
     if isinstance(value, str):
         return types.unicode_type
     if isinstance(value, int) and not isinstance(value, bool):
@@ -110,6 +116,8 @@ def as_kind(value: Any, kind: types.Type) -> Any:
         return [as_kind(item, kind.dtype) for item in value]
     if isinstance(kind, types.BaseTuple):
         return tuple(map(as_kind, value, kind.types, strict=True))
+    if is_member(value):
+        return value
     return str(value) if kind == types.unicode_type else as_dtype(kind).type(value).item()
 
 
@@ -122,6 +130,8 @@ def like(value: Any, before: object, kind: types.Type) -> Any:
     """What compiled code gave, in the class of the value that it replaces."""
     if isinstance(before, collections.deque) and value is not None:
         return collections.deque(value, before.maxlen)
+    if isinstance(before, enum.Enum) and value is not None:
+        return type(before)(value)
     if isinstance(before, set | frozenset) and value is not None:
         return type(before)(value)
     return as_dtype(kind).type(value) if isinstance(before, np.generic) and rank(kind) is not None else value

@@ -13,7 +13,7 @@ import numpy as np
 
 from sb3_fa.envs.plain.source import Refusal
 
-SCALARS = bool, int, float, str, type(None), np.number, np.bool_
+SCALARS = bool, int, float, str, type(None), np.number, np.bool_, enum.Enum
 #: Those that may change in place. Compiled code holds all but arrays as lists.
 CONTAINERS = np.ndarray, list, collections.deque, set, frozenset
 _LONGEST_LITERAL = 64
@@ -82,7 +82,12 @@ def is_literal(value: object) -> bool:
     """Whether it can be written into the code."""
     if isinstance(value, tuple):
         return type(value) is tuple and len(value) <= _LONGEST_LITERAL and all(map(is_literal, value))
-    return isinstance(value, SCALARS) and (isinstance(value, enum.IntEnum) or not isinstance(value, enum.Enum))
+    return isinstance(value, SCALARS)
+
+
+def is_member(value: object) -> bool:
+    """Of an enumeration. One that is also a whole number is only that."""
+    return isinstance(value, enum.Enum) and not isinstance(value, int)
 
 
 def is_data(value: object) -> bool:
@@ -104,7 +109,7 @@ def signature_of(value: object) -> object:
         return tuple(value)
     if isinstance(value, list | tuple) and value and not is_data(value[0]):
         return len(value)
-    return value if isinstance(value, type | types.ModuleType | np.dtype | enum.Enum) else type(value)
+    return value if isinstance(value, type | types.ModuleType | np.dtype) else type(value)
 
 
 @functools.cache

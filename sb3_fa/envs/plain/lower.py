@@ -23,7 +23,7 @@ _WITH_A_DOMAIN = {math.sqrt, math.log, math.log2, math.log10, math.log1p, math.e
 _TO_WHOLE_NUMBERS = {int, round, math.floor, math.ceil}
 #: Their first argument is a shape, or stays a list.
 _TAKE_NO_ARRAY = {np.zeros, np.ones, np.empty, np.full, np.reshape, np.ravel_multi_index, np.unravel_index}
-_JOINS = {np.concatenate, np.hstack, np.stack, np.vstack}
+_JOINS = {np.concatenate, np.hstack, np.stack, np.vstack, np.column_stack}
 _PLAIN_DTYPES = {float: np.float64, int: np.int64, bool: np.bool_}
 _WIDE = np.dtype(np.float64), np.dtype(np.int64)
 
@@ -272,6 +272,8 @@ class _Lowering(ast.NodeTransformer):
         keywords = {keyword.arg: keyword.value for keyword in node.keywords}
         if function in (*LISTS, tuple, sorted, min, max):
             return self._of_items(node, function, keywords)
+        if isinstance(function, type) and issubclass(function, np.generic) and self._is(node, np.ndarray):
+            return self._call(runtime.as_array, _as_tuple(node.args[0]), function)
         if function in _WITH_A_DOMAIN:
             return self._call(runtime.finite, node)
         if function in _TO_WHOLE_NUMBERS and len(node.args) == 1:

@@ -46,7 +46,17 @@ def _is_absent(kind: object) -> bool:
     return kind is None or isinstance(kind, types.NoneType | types.Omitted)
 
 
-# These five also run in Python, in the trial.
+# These also run in Python, in the trial.
+
+
+def value_of(item: Any) -> Any:
+    """The attribute. A member of an `IntEnum` has become its value."""
+    return item if isinstance(item, int | np.integer) else item.value
+
+
+@overload(value_of, jit_options=OPTIONS)
+def _value_of(item):  # type: ignore[no-untyped-def]
+    return (lambda item: item) if _is_number(item) else lambda item: item.value
 
 
 @jitable

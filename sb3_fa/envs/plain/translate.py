@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from sb3_fa.envs.plain.calls import Calls
-from sb3_fa.envs.plain.expressions import Cases
+from sb3_fa.envs.plain.expressions import Cases, Varies
 from sb3_fa.envs.plain.known import Known, Path, Value, is_data, is_literal, record_name
+from sb3_fa.envs.plain.named import without_named
 from sb3_fa.envs.plain.source import Place, Refusal, body_of, is_followed, place_of, without_info
 from sb3_fa.envs.plain.translation import IN_PLACE, STATE, Function, Translation, call, name
 
@@ -27,10 +28,6 @@ _KINDS = {
     "With": "`with`",
     "FunctionDef": "a function within a function",
 }
-
-
-class _Varies(Exception):
-    """A variable that was taken for known is set on some paths only."""
 
 
 def translate(env: Any, variables: Iterable[Path] = ()) -> Translation:
@@ -101,7 +98,7 @@ class _Translator(Calls):
                 identifier = f"_{function.__name__.strip('_<>')}_f{len(translation.versions)}"
                 try:
                     callee.translate_as(identifier, version, [key for key in given if key in varying], body)
-                except _Varies as varies:
+                except Varies as varies:
                     varying.add(varies.args[0])
                     continue
             if identifier in translation.under_way:
@@ -134,7 +131,7 @@ class _Translator(Calls):
         translation.under_way.add(identifier)
         try:
             self.define(identifier, parameters, self.block(body))
-        except _Varies:
+        except Varies:
             translation.versions[version[0], object()] = translation.versions.pop(version)  # names stay unique
             del translation.refusals[n_refusals:]
             raise
@@ -148,9 +145,9 @@ class _Translator(Calls):
             try:
                 if (method := getattr(self, f"_{kind}", None)) is None:
                     raise Refusal(f"It uses {_KINDS.get(kind, f'a statement of the kind {kind}')}")
-                result += [
-                    new if hasattr(new, "lineno") else ast.copy_location(new, statement) for new in method(statement)
-                ]
+                for new in method(statement):
+                    new = new if hasattr(new, "lineno") else ast.copy_location(new, statement)
+                    result += without_named(new, self.translation.temporary)
             except Cases as cases:
                 # A variable that is given an object is known only within its case.
                 is_alias = (
@@ -184,7 +181,7 @@ class _Translator(Calls):
             body += self._branch(statements[1:])
             for variable in self.known.keys() - known.keys():
                 if variable in self._n_stores and is_literal(getattr(self.known[variable], "value", self)):
-                    raise _Varies(variable)
+                    raise Varies(variable)
             rest = [
                 ast.If(ast.Compare(chosen, [ast.Eq()], [self.translation.expression(key)]), body or [ast.Pass()], rest)
             ]
@@ -227,21 +224,26 @@ class _Translator(Calls):
         return [ast.While(self.code(node.test), self._branch(node.body) or [ast.Pass()], self._branch(node.orelse))]
 
     def _For(self, node: ast.For) -> list[ast.stmt]:
-        iterable, jumps = self.value(node.iter), any(isinstance(n, ast.Break | ast.Continue) for n in ast.walk(node))
+        iterable, jumps = self.iterable(self.value(node.iter)), any(isinstance(n, ast.Break | ast.Continue) for n in ast.walk(node))
         if not self.is_unrolled(iterable) or (jumps and is_data(iterable.value)):  # type: ignore[union-attr]
             source, target = self.translation.expression(iterable), self._target(node.target)
             return [ast.For(target, source, self._branch(node.body) or [ast.Pass()], self._branch(node.orelse))]
+        rounds = self.rounds(node.target, iterable)
         if not jumps:
-            return [new for _ in self.rounds(node.target, iterable) for new in self.block(node.body)] + self.block(
-                node.orelse
-            )
+            return [new for each in rounds for new in self._held(each) + self.block(node.body)] + self.block(node.orelse)
         # Each round is a loop of one turn: `continue` ends it, and leads on to the next round in its `else`.
-        bodies, rest = [self._branch(node.body) for _ in self.rounds(node.target, iterable)], self._branch(node.orelse)
+        bodies, rest = [self._held(each) + self._branch(node.body) for each in rounds], self._branch(node.orelse)
         for body in reversed(bodies):
             rest = [
                 ast.For(ast.Name("_", ast.Store()), call(name("range"), ast.Constant(1)), body or [ast.Pass()], rest)
             ]
         return rest
+
+    def _held(self, bound: dict[str, Value]) -> list[ast.stmt]:
+        """A loop's variables get their values as the round begins."""
+        varying = [key for key, value in bound.items() if key in self._varying or not isinstance(value, Known)]
+        values = [self.translation.expression(self.known.pop(key)) for key in varying]
+        return [ast.Assign([ast.Name(key, ast.Store())], value) for key, value in zip(varying, values, strict=True)]
 
     def _Try(self, node: ast.Try) -> list[ast.stmt]:
         """No handler is compiled, so an exception is an error."""
@@ -333,7 +335,7 @@ class _Translator(Calls):
                 and self.known.pop(part.id, None) is not None
                 and part.id not in self._varying
             ):
-                raise _Varies(part.id)
+                raise Varies(part.id)
         return copy.deepcopy(target)
 
     def _assign(self, target: ast.expr, value: Value) -> list[ast.stmt]:

@@ -19,6 +19,7 @@ from sb3_fa.envs.plain.known import (
     has_text_keys,
     is_data,
     is_literal,
+    is_member,
     record_type,
     signature_of,
 )
@@ -164,6 +165,8 @@ class Translation:
     def _literal(self, value: Any) -> ast.expr:
         if isinstance(value, tuple):
             return ast.Tuple(list(map(self._literal, value)), ast.Load())
+        if is_member(value):
+            return self.refer(value)
         if isinstance(value, np.number | np.bool_):
             return call(self.refer(type(value)), ast.Constant(value.item()))
         kind = next((kind for kind in (bool, int, float, str) if isinstance(value, kind)), None)

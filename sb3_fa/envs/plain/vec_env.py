@@ -12,7 +12,7 @@ from sb3_fa.envs.plain.known import Path, is_literal
 from sb3_fa.envs.plain.program import Handle, Program, program_for
 from sb3_fa.envs.plain.simulator import PlainSimulator
 from sb3_fa.envs.plain.source import Refusal, place_of
-from sb3_fa.envs.simulated import EPISODES_PER_CALL, OWN_WRAPPERS, SimulatedVecEnv, step_limit_of
+from sb3_fa.envs.simulated import EPISODES_PER_CALL, SimulatedVecEnv, step_limit_of, without_own_wrappers
 from sb3_fa.features.actions import Actions
 from sb3_fa.features.layout import Layout
 from sb3_fa.jit import specialise
@@ -138,7 +138,8 @@ class PlainVecEnv(SimulatedVecEnv):
 
     def step_async(self, actions: np.ndarray) -> None:
         layout, rows = self._action_layout, np.asarray(actions, np.float64)
-        if rows.size != self.simulator.last_actions.size or layout.fault(rows := rows.reshape(self.num_envs, -1)):
+        rows = rows.reshape(self.num_envs, -1) if (fits := rows.size == self.simulator.last_actions.size) else rows
+        if not fits or (layout.discrete.all() and layout.fault(rows)):
             raise ValueError(f"Expected {self.num_envs} action(s) from {self.action_space}, but got {actions!r}.")
         self.simulator.last_actions[:] = rows
 
@@ -186,9 +187,7 @@ class PlainVecEnv(SimulatedVecEnv):
 
 
 def _check_wrappers(env: gym.Env) -> None:
-    while type(env) in OWN_WRAPPERS:
-        env = env.env  # type: ignore[attr-defined]
-    if isinstance(env, gym.Wrapper):
+    if isinstance(env := without_own_wrappers(env), gym.Wrapper):
         own = (member for member in vars(type(env)).values() if hasattr(member, "__code__"))
         place = next(map(place_of, own), None)
         raise Refusal(
