@@ -64,3 +64,7 @@ def call_at(_context: object, address: types.Integer, arguments: types.BaseTuple
         return context.get_dummy_value()
 
     return types.void(address, arguments), generate
+
+
+#: For an env's own code, and what that calls.
+USERS_OPTIONS = {"boundscheck": True, "no_cfunc_wrapper": True, "pipeline_class": LinkedOnly}

@@ -10,8 +10,8 @@ from gymnasium.envs.toy_text import CliffWalkingEnv, FrozenLakeEnv, TaxiEnv
 from scipy import sparse, special
 from stable_baselines3.common.monitor import Monitor
 
-from sb3_fa.envs.tabular import TransitionTable
 from sb3_fa.envs.simulated import OWN_WRAPPERS
+from sb3_fa.envs.tabular import TransitionTable
 
 _TOY_TEXT = (CliffWalkingEnv, FrozenLakeEnv, TaxiEnv)
 _ONLOOKERS = (*OWN_WRAPPERS, Monitor, gym.wrappers.RecordEpisodeStatistics, gym.wrappers.RecordVideo)

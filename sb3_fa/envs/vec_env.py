@@ -13,10 +13,10 @@ from sb3_fa.envs.compiled_env import CompiledEnv, Dynamics, try_out
 from sb3_fa.envs.simulated import (
     EPISODES_PER_CALL,
     MOST_ENVS,
-    without_own_wrappers,
     SimulatedVecEnv,
     show_pictures,
     step_limit_of,
+    without_own_wrappers,
 )
 from sb3_fa.envs.simulator import Simulator
 from sb3_fa.errors import check_count

@@ -4,6 +4,7 @@ import ast
 import collections
 import copy
 import enum
+import heapq
 import inspect
 import math
 import warnings
@@ -14,21 +15,25 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from sb3_fa.envs.plain.classes import Classes
 from sb3_fa.envs.plain.draws import DRAWS
-from sb3_fa.envs.plain.expressions import Expressions
 from sb3_fa.envs.plain.known import Known, Value, frozen_values, is_literal
+from sb3_fa.envs.plain.objects import is_plain_class
+from sb3_fa.envs.plain.runtime import REPLACEMENTS
 from sb3_fa.envs.plain.source import Effects, Refusal, body_of, changed_by, is_followed
-from sb3_fa.envs.plain.translation import call
+from sb3_fa.envs.plain.translation import call, name
 
 #: Worked out at once if all their arguments are known.
 _OF_ANY_VALUE = {bool, callable, hasattr, isinstance, len, type}
 _OF_LITERALS = {abs, divmod, float, int, max, min, pow, range, round, str, sum, tuple}
 _BUILTINS = {*_OF_ANY_VALUE, *_OF_LITERALS, all, any, enumerate, list, reversed, set, sorted, zip} - {callable, type}
+_CONTAINERS = collections.deque, collections.defaultdict, collections.Counter
+_CONTAINERS += heapq.heapify, heapq.heappop, heapq.heappush, heapq.heappushpop, heapq.heapreplace  # type: ignore[assignment]
 _COPIES = {copy.copy, copy.deepcopy}
 _OWN_GENERATOR = "Draw from `self.np_random`, which `super().reset(seed=seed)` seeds"
 
 
-class Calls(Expressions):
+class Calls(Classes):
     def _Call(self, node: ast.Call) -> Value:
         callee = self.value(node.func)
         if isinstance(callee, Known) and callee.value in (warnings.warn, gym.logger.warn):
@@ -44,10 +49,17 @@ class Calls(Expressions):
                 keywords |= {key: self.translation.part(value, False, key) for key in value.value}
             else:
                 raise Refusal("It passes keywords that vary", "Name each one")
+        return self.call_value(callee, args, keywords)
+
+    def call_value(self, callee: Value, args: list[Value], keywords: dict[str, Value]) -> Value:
+        if isinstance(callee, ast.Attribute) and isinstance(mapping := self.entries(callee.value), Known):
+            return self._dict_call(mapping, callee.attr, args)
         if not isinstance(callee, Known):
-            if isinstance(callee, ast.Attribute) and callee.attr == "get" and isinstance(args[0], Known):
-                raise Refusal("It calls `get` on a dict that it has made", "Index the dict")
             return self._plain_call(callee, args, keywords)
+        if isinstance(callee.owner, ast.expr):
+            return self.call_function(callee.value, [callee.owner, *args], keywords)
+        if is_plain_class(callee.value):
+            return self.constructed(callee.value, args, keywords)
         if callee.owner is not None:
             return self._method_call(callee.owner, callee.value, args, keywords)
         if is_followed(callee.value, self.translation.packages):
@@ -89,6 +101,7 @@ class Calls(Expressions):
                 return Known(method(*(arg.value for arg in args)))  # type: ignore[union-attr]
             if what in ("index", "count"):
                 return self._plain_call(ast.Attribute(translation.expression(owner), what, ast.Load()), args, keywords)
+        translation.suspect(source)
         return self._library_call(method, args, keywords)
 
     def _draw(self, generator: Known, what: str, args: list[Value], keywords: dict[str, Value]) -> ast.expr:
@@ -121,14 +134,15 @@ class Calls(Expressions):
         if what in ("keys", "values", "items"):
             items = {"keys": lambda key: key, "values": entry, "items": lambda key: Known((Known(key), entry(key)))}
             return Known(tuple(map(items[what], mapping.value)))
-        raise Refusal(f"It calls a dict's `{what}`", "Assign to the dict's keys one by one, or use a list")
+        raise self.translation.as_table(mapping)
 
     def _library_call(self, function: Any, args: list[Value], keywords: dict[str, Value]) -> Value:
         known = [arg for arg in args if isinstance(arg, Known)]
         values, is_known = [arg.value for arg in known], len(known) == len(args) and not keywords
         module = str(getattr(function, "__module__", None) or type(getattr(function, "__self__", function)).__module__)
         if function is super:
-            owner = known[1] if args else self.known[self.function.__code__.co_varnames[0]]
+            if (owner := known[1] if known[1:] else self.known.get(self.function.__code__.co_varnames[0])) is None:
+                raise Refusal("It uses `super` for an object that it makes as it runs", "Keep to one class for those")
             cls = values[0] if args else self._Name(ast.Name("__class__")).value  # type: ignore[union-attr]
             return Known(super(cls, owner.value), None, owner)  # type: ignore[union-attr]
         if function is getattr and known[:2] == args[:2]:
@@ -155,7 +169,7 @@ class Calls(Expressions):
             raise Refusal("It uses random numbers that the env's seed does not decide", _OWN_GENERATOR)
         is_record = isinstance(function, type) and issubclass(function, tuple) and hasattr(function, "_fields")
         if (
-            function in (*_BUILTINS, collections.deque)
+            function in (*_BUILTINS, *_CONTAINERS, *REPLACEMENTS)
             or is_record
             or module.partition(".")[0] in ("numpy", math.__name__)
         ):
@@ -170,6 +184,10 @@ class Calls(Expressions):
                 self.translation.expression(args[0]),
                 self.translation.refer(args[1].value),
             )  # type: ignore[union-attr]
+        if isinstance(key := keywords.get("key"), Known | ast.Attribute):
+            item = self.translation.temporary()
+            result = self.translation.expression(self.call_value(key, [name(item)], {}))
+            keywords = keywords | {"key": ast.Lambda(ast.arguments(args=[ast.arg(item)]), result)}
         if isinstance(dtype := keywords.get("dtype"), Known):
             keywords = keywords | {"dtype": Known(np.dtype(dtype.value))}
         return self._plain_call(self.translation.refer(function), args, keywords)

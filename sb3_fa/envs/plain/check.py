@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sb3_fa.envs.plain.kinds import LISTS
+from sb3_fa.envs.plain.objects import attributes_of, shape_of
 from sb3_fa.envs.plain.source import Refusal, place_of
 
 if TYPE_CHECKING:
@@ -76,6 +77,9 @@ _UNLIKE, _CLOSE, _SAME = range(3)
 
 
 def _likeness(ours: Any, theirs: Any) -> int:
+    if isinstance(theirs, dict) or shape_of(theirs):
+        ours, theirs = (attributes_of(value) if value is not None else {} for value in (ours, theirs))
+        return _likeness([ours[key] for key in theirs], list(theirs.values())) if ours.keys() == theirs.keys() else _UNLIKE
     if isinstance(theirs, set | frozenset):
         return _SAME * (set(ours) == theirs)
     if isinstance(theirs, np.ndarray) and np.shape(ours) == theirs.shape:

@@ -14,7 +14,7 @@ import gymnasium as gym
 import numpy as np
 
 from sb3_fa.envs.plain import runtime
-from sb3_fa.envs.plain.known import Known, Path, Value, frozen_values, is_data, is_literal, record_name
+from sb3_fa.envs.plain.known import Known, Path, Value, frozen_values, is_data, is_literal
 from sb3_fa.envs.plain.source import Refusal, is_followed
 from sb3_fa.envs.plain.translation import Translation, call, name
 
@@ -44,6 +44,8 @@ class Expressions:
         #: The variables whose values are known at this point.
         self.known = dict(known)
         self.locals: set[str] = set()
+        #: The keys of those that always hold one dict.
+        self.keys: dict[str, tuple[str, ...] | None] = {}
         #: The indices, as text, whose values hold in the case that is being translated.
         self.assumed: dict[str, Known] = {}
         #: Whether the expression is what something is stored into.
@@ -53,7 +55,9 @@ class Expressions:
     def _Call(self, node: ast.Call) -> Value: ...
 
     @abstractmethod
-    def call_function(self, function: Any, args: list[Value], keywords: dict[str, Value]) -> Value: ...
+    def call_function(
+        self, function: Any, args: list[Value], keywords: dict[str, Value], returns_first: bool = False
+    ) -> Value: ...
 
     def value(self, node: ast.expr) -> Value:
         kind = type(node).__name__
@@ -93,7 +97,8 @@ class Expressions:
         if node.id in self.known:
             return self.known[node.id]
         if node.id in self.locals:
-            return name(node.id)
+            vars(variable := name(node.id))["keys"] = self.keys.get(node.id)
+            return variable
         cells = dict(zip(self.function.__code__.co_freevars, self.function.__closure__ or (), strict=True))
         if node.id in cells:
             return self.translation.part(Known(cells[node.id], Path.at(cells[node.id])), True, "cell_contents")
@@ -145,8 +150,8 @@ class Expressions:
     def _Subscript(self, node: ast.Subscript) -> Value:
         owner, index, translation = self.value(node.value), self.index(node.slice), self.translation
         if not isinstance(owner, Known):
-            if isinstance(index, Known) and isinstance(index.value, str):
-                return ast.Attribute(owner, record_name(index.value), ast.Load())
+            if not isinstance(index, Known) and (keys := translation.keys_of(owner)):
+                self.split(Known(dict.fromkeys(keys)), node.slice)
             return ast.Subscript(owner, translation.expression(index), ast.Load())
         if isinstance(index, Known) and isinstance(owner.value, Mapping | tuple | list | str | range):
             return translation.part(owner, False, index.value)
@@ -159,6 +164,9 @@ class Expressions:
             items = translation.table(owner) if is_mixed else translation.expression(owner)
         except Refusal:
             self.split(owner, node.slice)
+            translation.suspect(owner.value)
+            if isinstance(owner.value, dict):
+                translation.as_table(owner)
             raise
         return ast.Subscript(items, translation.expression(index), ast.Load())
 
@@ -250,6 +258,7 @@ class Expressions:
 
     def items(self, known: Known) -> list[Value]:
         if len(known.value) > _MOST_UNROLLED:
+            self.translation.suspect(known.value)
             raise Refusal(f"It goes through over {_MOST_UNROLLED} objects", "Keep their numbers in arrays")
         if isinstance(known.value, Mapping):
             return list(map(Known, known.value))
@@ -266,6 +275,8 @@ class Expressions:
         values = self.elements(node.elts)
         if all(isinstance(value, Known) and is_literal(value.value) for value in values):
             return Known(tuple(value.value for value in values))  # type: ignore[union-attr]
+        if any(isinstance(value, ast.Starred) for value in values):
+            return ast.Tuple(list(map(self.translation.expression, values)), ast.Load())
         if any(isinstance(value, Known) and not is_data(value.value) for value in values):
             return Known(tuple(values))
         return ast.Tuple(list(map(self.translation.expression, values)), ast.Load())
@@ -279,22 +290,34 @@ class Expressions:
     def _Dict(self, node: ast.Dict) -> Value:
         entries: dict[Any, Value] = {}
         for key, value in zip(node.keys, map(self.value, node.values), strict=True):
+            value = self.entries(value) if key is None else value
             if key is None and isinstance(value, Known):
                 entries |= {key: self.translation.part(value, False, key) for key in value.value}
             elif key is not None and isinstance(known := self.value(key), Known):
                 entries[known.value] = value
             else:
-                raise Refusal("It makes a dict whose keys vary", "Use a list or an array")
+                return self._table(node, ast.List([ast.Tuple([*pair]) for pair in zip(node.keys, node.values, strict=True)]))  # type: ignore[list-item]
         return self.mapping(entries)
+
+    def _table(self, node: ast.expr, pairs: ast.expr) -> ast.expr:
+        if None in getattr(node, "keys", ()):
+            raise Refusal("It merges dicts whose keys vary", "Assign to the keys one by one")
+        return self.translation.apply(dict, self.code(ast.fix_missing_locations(ast.copy_location(pairs, node))))
 
     def mapping(self, entries: dict[Any, Value]) -> Value:
         if all(isinstance(value, Known) for value in entries.values()):
             return Known(entries)
         if not all(isinstance(key, str) for key in entries):
-            raise Refusal("It makes a dict of values that vary, by keys that are not text", "Use a list or an array")
+            return self.translation.expression(Known(entries))
         return self.translation.record(entries)
 
+    def entries(self, value: Value) -> Value:
+        """A variable that holds a dict with fixed keys, as that dict."""
+        keys = self.translation.keys_of(value) if isinstance(value, ast.Name) else None
+        return Known({key: ast.Subscript(value, ast.Constant(key)) for key in keys}) if keys else value  # type: ignore[arg-type]
+
     def iterable(self, value: Value) -> Value:
+        value = self.entries(value)
         return Known(tuple(value.value)) if isinstance(getattr(value, "value", None), enum.EnumType) else value
 
     def is_unrolled(self, iterable: Value) -> bool:
@@ -358,11 +381,14 @@ class Expressions:
     def _DictComp(self, node: ast.DictComp) -> Value:
         first, *others = node.generators
         iterable, entries = self.iterable(self.value(first.iter)), {}
+        pairs = ast.ListComp(ast.Tuple([node.key, node.value]), node.generators)
         if others or first.ifs or not isinstance(iterable, Known):
-            raise Refusal("It makes a dict whose keys vary", "Use a list or an array, or keep the keys in a tuple")
+            return self._table(node, pairs)
+        outer = dict(self.known)
         for _ in self.rounds(first.target, iterable):
             if not isinstance(key := self.value(node.key), Known):
-                raise Refusal("It makes a dict whose keys vary", "Use a list or an array")
+                self.known = outer
+                return self._table(node, pairs)
             entries[key.value] = self.value(node.value)
         return self.mapping(entries)
 

@@ -1,9 +1,8 @@
 """The Numba type that holds all the values which Python has given one attribute."""
 
 import collections
-import enum
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 import numba
@@ -12,6 +11,7 @@ from numba import types
 from numba.np.numpy_support import as_dtype, from_dtype
 
 from sb3_fa.envs.plain.known import is_member
+from sb3_fa.envs.plain.objects import Entries, ObjectType, Shape, label_of, shape_of
 from sb3_fa.envs.plain.source import Refusal
 
 LISTS = list, collections.deque, set, frozenset
@@ -20,19 +20,60 @@ UNKNOWN = types.undefined
 _RANKS = types.Boolean, types.Integer, types.Float
 
 
+class Table(types.Type):
+    """Stands for a dict until the types of its keys and its values are complete."""
+
+    def __init__(self, key_type: types.Type, value_type: types.Type) -> None:
+        self.key_type, self.value_type = key_type, value_type
+        super().__init__(f"dict of {value_type} by {key_type}")
+
+
+class Held:
+    """What has been put into containers and objects, beside what they hold now."""
+
+    def __init__(self) -> None:
+        #: By the id of a list or a table. A table's are pairs.
+        self.items = collections.defaultdict[int, list](list)
+        #: By an object's shape, and an attribute's name.
+        self.attributes = collections.defaultdict[Shape, dict[str, list]](dict)
+        self.kept: list[object] = []  # so that no other container gets their ids
+        self._kinds: dict[Shape, ObjectType | None] = {}
+
+    def kind_of(self, shape: Shape) -> ObjectType:
+        if shape not in self._kinds:
+            self._kinds[shape] = None
+            try:
+                kinds = {key: completed(kind_of_all(values, self)) for key, values in self.attributes[shape].items()}
+            finally:
+                del self._kinds[shape]
+            self._kinds[shape] = ObjectType(shape, kinds)
+        if (kind := self._kinds[shape]) is None:
+            raise Refusal(f"A {label_of(shape)} refers to another", "Keep its place in a list")
+        return kind
+
+
+def is_table(value: object) -> bool:
+    """In the trial: a dict whose keys vary."""
+    return isinstance(value, dict) and not isinstance(value, Entries)
+
+
 def rank(kind: types.Type) -> int | None:
     """Of a number's type. It holds those of a lower rank."""
     return next((place for place, cls in enumerate(_RANKS) if isinstance(kind, cls)), None)
 
 
-def kind_of(value: Any, held: Mapping[int, list]) -> types.Type:
-    """`held` has what each list, by its id, has held besides."""
+def kind_of(value: Any, held: Held) -> types.Type:
     if isinstance(value, np.random.Generator):
         return types.int64  # the address of its state
     if isinstance(value, np.ndarray):
         return types.Array(from_dtype(value.dtype), value.ndim, "C" if value.flags.c_contiguous else "A")
     if isinstance(value, LISTS):
-        return types.List(kind_of_all([*value, *held.get(id(value), ())], held))
+        return types.List(kind_of_all([*value, *held.items.get(id(value), ())], held))
+    if is_table(value):
+        pairs = [*value.items(), *held.items.get(id(value), ())]
+        return Table(*(kind_of_all((pair[i] for pair in pairs), held) for i in range(2)))
+    if shape_of(value) in held.attributes:
+        return held.kind_of(shape_of(value))  # type: ignore[arg-type]
     if isinstance(value, tuple):
         return _tuple_of([kind_of(part, held) for part in value], type(value))
     if is_member(value):
@@ -48,7 +89,7 @@ def kind_of(value: Any, held: Mapping[int, list]) -> types.Type:
     raise Refusal(f"An attribute holds a {type(value).__name__}", "Keep to numbers, text, tuples, arrays and lists")
 
 
-def kind_of_all(values: Iterable[object], held: Mapping[int, list]) -> types.Type:
+def kind_of_all(values: Iterable[object], held: Held) -> types.Type:
     distinct = {type(v) if isinstance(v, int | float | str | np.generic) else id(v): v for v in values}
     return functools.reduce(merged, dict.fromkeys(kind_of(value, held) for value in distinct.values()), UNKNOWN)
 
@@ -60,6 +101,8 @@ def _tuple_of(parts: list[types.Type], cls: type) -> types.Type:
 def item_of(kind: types.Type) -> types.Type:
     if isinstance(kind, types.BaseTuple):
         return functools.reduce(merged, kind.types, UNKNOWN)
+    if not hasattr(kind, "dtype"):
+        return kind.iterator_type.yield_type
     return kind.copy(ndim=kind.ndim - 1) if isinstance(kind, types.Array) and kind.ndim > 1 else kind.dtype
 
 
@@ -71,6 +114,8 @@ def merged(first: types.Type, second: types.Type) -> types.Type:
     if any(kind == types.none or isinstance(kind, types.Optional) for kind in both):
         inner = (UNKNOWN if kind == types.none else getattr(kind, "type", kind) for kind in both)
         return types.Optional(merged(*inner))
+    if all(isinstance(kind, Table) for kind in both):
+        return Table(merged(first.key_type, second.key_type), merged(first.value_type, second.value_type))
     if None not in map(rank, both):
         return from_dtype(np.result_type(*map(as_dtype, both)))
     if all(isinstance(kind, types.BaseTuple) for kind in both) and len(first) == len(second):
@@ -91,6 +136,8 @@ def merged(first: types.Type, second: types.Type) -> types.Type:
 
 def completed(kind: types.Type) -> types.Type:
     """With floats for what no value has shown."""
+    if isinstance(kind, Table):
+        return types.DictType(completed(kind.key_type), completed(kind.value_type))
     if isinstance(kind, types.List | types.Optional):
         return type(kind)(completed(kind.dtype if isinstance(kind, types.List) else kind.type))
     if isinstance(kind, types.BaseTuple):
@@ -98,40 +145,3 @@ def completed(kind: types.Type) -> types.Type:
     return types.float64 if kind == UNKNOWN else kind
 
 
-def as_kind(value: Any, kind: types.Type) -> Any:
-    """The value in the form that compiled code unboxes as `kind`. An array that has it is shared."""
-    if isinstance(value, np.random.Generator):
-        return value.bit_generator.ctypes.bit_generator.value
-    if value is None and (kind == types.none or isinstance(kind, types.Optional)):
-        return None
-    if isinstance(kind, types.Optional):
-        return as_kind(value, kind.type)
-    if merged(kind, kind_of(value, {}) if not isinstance(value, (*LISTS, tuple)) else kind) != kind and not _is_as_fine(
-        value, kind
-    ):
-        raise TypeError(f"{value!r} is no {kind}")
-    if isinstance(kind, types.Array):
-        return np.require(value, as_dtype(kind.dtype), "WC" if kind.layout == "C" else "W")
-    if isinstance(kind, types.List):
-        return [as_kind(item, kind.dtype) for item in value]
-    if isinstance(kind, types.BaseTuple):
-        return tuple(map(as_kind, value, kind.types, strict=True))
-    if is_member(value):
-        return value
-    return str(value) if kind == types.unicode_type else as_dtype(kind).type(value).item()
-
-
-def _is_as_fine(value: object, kind: types.Type) -> bool:
-    """Whether it is a number that only has more bits."""
-    return rank(kind) is not None and rank(kind) == rank(kind_of(value, {}))
-
-
-def like(value: Any, before: object, kind: types.Type) -> Any:
-    """What compiled code gave, in the class of the value that it replaces."""
-    if isinstance(before, collections.deque) and value is not None:
-        return collections.deque(value, before.maxlen)
-    if isinstance(before, enum.Enum) and value is not None:
-        return type(before)(value)
-    if isinstance(before, set | frozenset) and value is not None:
-        return type(before)(value)
-    return as_dtype(kind).type(value) if isinstance(before, np.generic) and rank(kind) is not None else value

@@ -2,16 +2,18 @@
 
 import ast
 import collections
+import heapq
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 from numba import types
 
-from sb3_fa.envs.plain import runtime, state
+from sb3_fa.envs.plain import library, objects, runtime, state
 from sb3_fa.envs.plain.draws import DRAWS
-from sb3_fa.envs.plain.kinds import LISTS, completed, kind_of_all, rank
+from sb3_fa.envs.plain.kinds import LISTS, completed, is_table, kind_of_all, rank
+from sb3_fa.envs.plain.known import record_name, record_type
 from sb3_fa.envs.plain.source import Place, Refusal
 from sb3_fa.envs.plain.translation import IN_PLACE, Function, Translation, call, field_name, name
 from sb3_fa.envs.plain.trial import Trial
@@ -36,8 +38,10 @@ def lowered(translation: Translation, trial: Trial) -> list[Function]:
 class _Lowering(ast.NodeTransformer):
     def __init__(self, translation: Translation, trial: Trial, file: str) -> None:
         self._translation, self._trial, self._file, self._line = translation, trial, file, 0
+        kinds = "".join(map(str, trial.fields.values()))
+        self._kept_shapes = {shape for shape in trial.held.attributes if objects.label_of(shape) in kinds}
         self._values = {
-            field.name: field.read(translation.env) for field in translation.fields.values() if not field.convert
+            field.name: trial.firsts[field.name] for field in translation.fields.values() if not field.convert
         }
 
     def visit(self, node: Any) -> Any:
@@ -66,18 +70,7 @@ class _Lowering(ast.NodeTransformer):
         )
 
     def _call(self, function: object, *args: Any) -> ast.Call:
-        refer = self._translation.refer
-        return call(
-            refer(function),
-            *(
-                arg
-                if isinstance(arg, ast.AST)
-                else ast.Constant(arg)
-                if isinstance(arg, int | str | None)
-                else refer(arg)
-                for arg in args
-            ),
-        )
+        return self._translation.apply(function, *args)
 
     def _narrow(self, node: ast.AST) -> type | None:
         """Its one NumPy type, if that has fewer bits than Python's numbers."""
@@ -112,8 +105,12 @@ class _Lowering(ast.NodeTransformer):
             return result
         if result is None:
             return self._call(state.new_list, kind)
-        is_filled_later = any(id(value) in self._trial.held for value in values) and rank(kind.dtype) is not None
-        return self._call(state.converted, result, _widest(kind)) if is_filled_later else result
+        is_filled_later = any(id(value) in self._trial.held.items for value in values)
+        if isinstance(kind.dtype, types.Optional) or (is_filled_later and isinstance(kind.dtype, types.BaseTuple)):
+            items = ast.Tuple(result.elts) if isinstance(result, ast.List) and result.elts[1:] == [] else result
+            return self._call(state.converted, items, kind)
+        is_widened = is_filled_later and rank(kind.dtype) is not None
+        return self._call(state.converted, result, _widest(kind)) if is_widened else result
 
     def visit_List(self, node: ast.List) -> ast.expr:
         self.generic_visit(node)
@@ -126,12 +123,56 @@ class _Lowering(ast.NodeTransformer):
             first = self._call(runtime.joined, first, part)
         return first if rest else self._call(runtime.list_of, first)
 
+    def visit_Tuple(self, node: ast.Tuple) -> ast.expr:
+        """With a star among things other than tuples, it can only be gone through."""
+        is_open = any(isinstance(item, ast.Starred) and not self._is(item.value, tuple) for item in node.elts)
+        return self.visit_List(ast.List(node.elts)) if is_open else self.generic_visit(node)  # type: ignore[return-value]
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
+        self.generic_visit(node)
+        node.attr = record_name(node.attr) if self._is_object(node.value) or node.attr[0] == "_" else node.attr
+        return node
+
+    def _is_object(self, node: ast.AST) -> bool:
+        shapes = (objects.shape_of(value) for value in self._seen(node) if not is_table(value))
+        return any(shape in self._trial.held.attributes for shape in shapes)
+
+    def _new_object(self, node: ast.Call) -> ast.expr:
+        first, names, *values = node.args
+        shape: Any = self._translation.namespace[first.id] if isinstance(first, ast.Name) else first.value  # type: ignore[attr-defined]
+        space, keys = self._translation.env.observation_space, names.value  # type: ignore[attr-defined]
+        is_seen = shape in self._trial.held.attributes
+        # An observation's entries may change their types, and need no memory.
+        if isinstance(shape, tuple) and (not is_seen or (isinstance(space, Mapping) and set(shape) == set(space))) and shape not in self._kept_shapes:
+            return self._call(record_type(shape), *values)
+        if not is_seen:
+            raise Refusal(f"No {shape.__name__} is made in a trial of random actions", "Make one in `reset`")
+        return self._call(state.maker(self._trial.held.kind_of(shape), keys), *values)
+
+    def _new_table(self, node: ast.Call, function: type) -> ast.expr:
+        tables = list(filter(is_table, self._seen(node)))
+        if not tables or (function is collections.Counter and node.args):
+            raise Refusal("It makes a dict whose types a trial does not show", "Use a list or an array")
+        pairs = node.args[function is collections.defaultdict :] or [ast.Constant(None)]
+        return self._call(state.table_of, pairs[0], getattr(node, "field_kind", None) or self._kind_of(tables))
+
+    def _kind_of(self, values: list) -> types.Type:
+        return completed(kind_of_all(values, self._trial.held))
+
     def visit_ListComp(self, node: ast.ListComp) -> ast.expr:
         return self._typed_list(node, self.generic_visit(node))  # type: ignore[arg-type]
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
         self.generic_visit(node)
-        if self._is(node.slice, bool | np.bool_):
+        if tables := list(filter(is_table, self._seen(node.value))):
+            if isinstance(node.ctx, ast.Load) and hasattr(tables[0], "__missing__"):
+                kind, method = self._kind_of(tables).value_type, "get" if isinstance(tables[0], collections.Counter) else "setdefault"
+                missing = getattr(tables[0], "default_factory", int)()
+                default = self._call(state.new_list, kind) if isinstance(missing, LISTS) else ast.Constant(missing)
+                return call(ast.Attribute(node.value, method), node.slice, self._call(state.converted, default, kind))
+        elif isinstance(key := getattr(node.slice, "value", None), str):
+            return ast.Attribute(node.value, record_name(key), node.ctx)
+        elif self._is(node.slice, bool | np.bool_):
             node.slice = self._call(int, node.slice)
         elif self._is(node.slice, list):
             node.slice = self._array(node.slice)
@@ -174,6 +215,8 @@ class _Lowering(ast.NodeTransformer):
         left, right = node.args
         if self._is(left, np.ndarray):
             node.args[1] = self._weak(self._array(right), self._narrow(left))
+        elif self._is(left, list) and operator is ast.Add and _is_plain(left):
+            node.args[1] = self._call(state.items_for, left, right)
         return (
             node
             if self._is(left, (*LISTS, np.ndarray)) or not self._seen(left)
@@ -189,6 +232,9 @@ class _Lowering(ast.NodeTransformer):
     def visit_Compare(self, node: ast.Compare) -> ast.expr:
         self.generic_visit(node)
         operands = [node.left, *node.comparators]
+        if isinstance(node.ops[0], ast.Is | ast.IsNot) and any(map(self._is_object, operands)) and ast.unparse(operands[1]) != "None":
+            left, right = (self._call(objects.address_of, operand) for operand in operands)
+            return ast.Compare(left, [ast.Eq() if isinstance(node.ops[0], ast.Is) else ast.NotEq()], [right])
         narrow = next(filter(None, map(self._narrow, operands)), None)
         if narrow and issubclass(narrow, np.floating) and not isinstance(node.ops[0], ast.In | ast.NotIn):
             operands = [self._weak(operand, narrow) for operand in operands]
@@ -222,20 +268,22 @@ class _Lowering(ast.NodeTransformer):
 
     def visit_Assign(self, node: ast.Assign) -> ast.stmt:
         target, is_empty = node.targets[0], self._makes_empty_list(node.value)
+        vars(node.value)["field_kind"] = self._trial.fields.get(field_name(target) or "")
         self.generic_visit(node)
-        if field := field_name(target):
+        if field := field_name(target := node.targets[0]):
             kind = self._trial.fields[field]
             if len(self._bounds([self._values.get(field), *self._seen(node.value)])) > 1:
                 raise Refusal("It gives a deque another `maxlen`", "Keep to one")
             node.value = self._call(state.new_list, getattr(kind, "type", kind)) if is_empty else node.value
             node.value = self._call(state.stored, node.value, kind, field)
-        elif isinstance(target, ast.Subscript) and not self._is(target.value, np.ndarray):
-            if not isinstance(target.slice, ast.Slice) and not any(
-                isinstance(part, ast.Call) for part in ast.walk(target.value)
-            ):
-                node.value = self._call(state.item_for, target.value, node.value)
-        elif isinstance(target, ast.Subscript):
+        elif isinstance(target, ast.Subscript) and self._is(target.value, np.ndarray):
             node.value = self._array(node.value)
+        elif isinstance(target, ast.Attribute) or (isinstance(target, ast.Subscript) and not isinstance(target.slice, ast.Slice)):
+            value, owner = self._translation.temporary(), self._translation.temporary()
+            kept = [ast.Assign([ast.Name(key, ast.Store())], code) for key, code in ((value, node.value), (owner, target.value))]
+            where = (state.attribute_for, name(owner), target.attr) if isinstance(target, ast.Attribute) else (state.item_for, name(owner))
+            target.value, node.value = name(owner), self._call(*where, name(value))
+            return ast.If(ast.Constant(True), [*kept, node])
         return node
 
     def _makes_empty_list(self, node: ast.expr) -> bool:
@@ -267,6 +315,16 @@ class _Lowering(ast.NodeTransformer):
             return self._method(node, node.func.value, node.func.attr)
         if function is None:
             return node
+        if function in (objects.instance, objects.finished):
+            return node.args[0]
+        if function is objects.made:
+            return self._new_object(node)
+        if function in (dict, collections.defaultdict, collections.Counter):
+            return self._new_table(node, function)
+        if function is heapq.heappush:
+            node.args[1] = self._call(state.item_for, *node.args) if _is_plain(node.args[0]) else node.args[1]
+        if reduction := self._along(node, getattr(function, "__name__", ""), node.args[0] if node.args else node, node.args[1:], function):
+            return reduction
         if function in _OPERATORS:
             return self._in_place(node, _OPERATORS[function])
         keywords = {keyword.arg: keyword.value for keyword in node.keywords}
@@ -283,6 +341,15 @@ class _Lowering(ast.NodeTransformer):
         if function in runtime.REPLACEMENTS:
             node.func = self._translation.refer(runtime.REPLACEMENTS[function])
         return node if isinstance(function, type) else self._as_seen(node, node)
+
+    def _along(self, node: ast.Call, label: str, array: ast.expr, others: list[ast.expr], function: object = None) -> ast.expr | None:
+        """A reduction that is given an axis, and nothing else."""
+        if label not in library.REDUCTIONS or function not in (None, library.REDUCTIONS[label]):
+            return None
+        given = [*([] if label == "norm" else others), *(k.value for k in node.keywords if k.arg == "axis")]
+        if len(given) != 1 or len(others) + len(node.keywords) != 1:
+            return None
+        return self._call(library.ALONG[label], self._array(array), given[0])
 
     def _for_numpy(self, node: ast.Call, function: Any, keywords: dict[Any, ast.expr]) -> None:
         node.args = list(map(self._dtype, node.args))
@@ -313,17 +380,20 @@ class _Lowering(ast.NodeTransformer):
                 raise Refusal("It makes a tuple whose length varies, or is never seen", "Use a list, or write it out")
             return self._call(runtime.tuple_of(lengths.pop()), items)
         if function is sorted:
-            return node if keywords else self._call(runtime.ordered, items)
+            kept, is_reversed = self._translation.temporary(), keywords.get("reverse", False)
+            result = self._call(runtime.ordered, name(kept), _scores(key, kept) if key else name(kept), is_reversed)
+            return _given(kept, self._call(runtime.list_of, items), result)
         if function in (min, max):
-            if isinstance(key, ast.Lambda) and len(node.args) == len(keywords) == 1:
-                kept, item = self._translation.temporary(), ast.Name(key.args.args[0].arg, ast.Store())
-                scores = ast.ListComp(key.body, [ast.comprehension(item, name(kept), [], 0)])
-                chosen = self._call(runtime.best, name(kept), scores, 1 if function is max else -1)
-                return call(ast.Lambda(ast.arguments(args=[ast.arg(kept)]), chosen), self._call(runtime.list_of, items))
+            if key is not None:
+                kept, items = self._translation.temporary(), ast.Tuple(node.args) if node.args[1:] else items
+                chosen: ast.expr = self._call(runtime.best, name(kept), _scores(key, kept), 1 if function is max else -1)
+                if "default" in keywords:
+                    chosen = ast.IfExp(self._call(len, name(kept)), chosen, keywords["default"])
+                return _given(kept, self._call(runtime.list_of, items), chosen)
             if "default" in keywords:
                 kept = self._translation.temporary()
                 chosen = ast.IfExp(self._call(len, name(kept)), self._call(function, name(kept)), keywords["default"])
-                return call(ast.Lambda(ast.arguments(args=[ast.arg(kept)]), chosen), items)
+                return _given(kept, items, chosen)
             return node
         result, most = (
             self._call(runtime.REPLACEMENTS[function], items),
@@ -346,13 +416,20 @@ class _Lowering(ast.NodeTransformer):
                 owner,
                 *node.args,
             )
+        if reduction := self._along(node, method, owner, node.args) if self._is(owner, np.ndarray) else None:
+            return reduction
+        if method == "sort" and self._is(owner, list) and _is_plain(owner):
+            node.args, keywords = [owner], {keyword.arg: keyword.value for keyword in node.keywords}
+            return self._call(runtime.refill, owner, self._of_items(node, sorted, keywords))
+        if method == "extend" and _is_plain(owner):
+            node.args = [self._call(state.items_for, owner, node.args[0])]
         if method == "popleft":
             return call(ast.Attribute(owner, "pop", ast.Load()), ast.Constant(0))
         if method not in ("append", "appendleft", "extend", "insert"):
             return self._as_seen(node, node)
         bounds, is_plain = (
             self._bounds(self._seen(owner)) - {None},
-            not any(isinstance(n, ast.Call) for n in ast.walk(owner)),
+            _is_plain(owner),
         )
         if (
             len(bounds) > 1
@@ -375,6 +452,20 @@ class _Lowering(ast.NodeTransformer):
         value = keyword.value
         is_even = isinstance(value, ast.List) and len({type(v) for item in value.elts for v in self._seen(item)}) == 1
         return ast.Tuple(value.elts, ast.Load()) if is_even and keyword.arg != "x" else value  # type: ignore[attr-defined]
+
+
+def _given(variable: str, value: ast.expr, result: ast.expr) -> ast.expr:
+    return call(ast.Lambda(ast.arguments(args=[ast.arg(variable)]), result), value)
+
+
+def _scores(key: ast.expr, items: str) -> ast.expr:
+    item, body = (key.args.args[0].arg, key.body) if isinstance(key, ast.Lambda) else ("_item", call(key, name("_item")))
+    return ast.ListComp(body, [ast.comprehension(ast.Name(item, ast.Store()), name(items), [], 0)])
+
+
+def _is_plain(node: ast.expr) -> bool:
+    """Whether it may be worked out twice."""
+    return not any(isinstance(part, ast.Call) for part in ast.walk(node))
 
 
 def _as_tuple(node: ast.expr) -> ast.expr:

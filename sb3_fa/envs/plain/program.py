@@ -20,15 +20,18 @@ from numba.experimental import structref
 
 from sb3_fa.envs.plain import runtime, state
 from sb3_fa.envs.plain.check import check
-from sb3_fa.envs.plain.kinds import LISTS, as_kind, like, merged
-from sb3_fa.envs.plain.known import Path, record_name, signature_of
+from sb3_fa.envs.plain.kinds import LISTS, merged
+from sb3_fa.envs.plain.known import Path, signature_of
 from sb3_fa.envs.plain.lower import lowered
+from sb3_fa.envs.plain.moving import as_kind, has_objects, like, received, sent_kind
+from sb3_fa.envs.plain.objects import label_of
 from sb3_fa.envs.plain.source import Place, Refusal
 from sb3_fa.envs.plain.translate import MASKS, RESET, STEP, translate
 from sb3_fa.envs.plain.translation import Function, Translation
-from sb3_fa.envs.plain.trial import defined, run_trial, script_for
+from sb3_fa.envs.plain.trial import Trial, defined, run_trial, script_for
 from sb3_fa.features.layout import Layout
 from sb3_fa.jit import address_of, specialise
+from sb3_fa.linking import USERS_OPTIONS
 
 _MOST_WIDENINGS, _MOST_KEPT = 8, 64
 _building = threading.RLock()
@@ -106,7 +109,7 @@ def _compiled(translation: Translation, env: gym.Env, script: list[Any]) -> Prog
         trial.fields.update(wider)
         state.misfits.clear()
         try:
-            return Program(translation, lowered(translation, trial), trial.fields, trial.mask_size)
+            return Program(translation, lowered(translation, trial), trial)
         except (NumbaError, UnsupportedBytecodeError, NotImplementedError) as error:
             refusal = _refusal(error, translation.functions)
             try:
@@ -147,15 +150,12 @@ class Program:
     """
 
     def __init__(
-        self, translation: Translation, functions: list[Function], kinds: dict[str, types.Type], mask_size: int
+        self, translation: Translation, functions: list[Function], trial: Trial
     ) -> None:
         env: Any = translation.env
-        self.mask_size, self._kinds, self.layout, self.action_layout = (
-            mask_size,
-            kinds,
-            Layout(env.observation_space),
-            Layout(env.action_space),
-        )
+        self.mask_size, self.layout, self.action_layout = trial.mask_size, Layout(env.observation_space), Layout(env.action_space)
+        self._kinds = kinds = trial.fields
+        self._shapes = {label_of(shape): shape for shape in trial.held.attributes}
         self._take_paths(translation)
         source = self._entry_points(MASKS in {definition.name for definition, _ in functions})
         digest = hashlib.sha256(f"{_described(functions, translation.namespace)}{kinds}{source}".encode()).hexdigest()[
@@ -163,15 +163,16 @@ class Program:
         ]
         scope = defined(functions, translation.namespace)
         for definition, _ in functions:
-            scope[definition.name] = numba.njit(no_cpython_wrapper=True, **runtime.OPTIONS)(scope[definition.name])
+            scope[definition.name] = numba.njit(no_cpython_wrapper=True, **USERS_OPTIONS)(scope[definition.name])
         fields = list(kinds.items()) or [("unused", types.boolean)]
         scope |= {
             "np": np,
             "new": structref.new,
             "STATE": state.StateType(fields),
-            "KINDS": types.Tuple(list(kinds.values())),
+            "KINDS": types.Tuple(list(map(sent_kind, kinds.values()))),
         }
-        scope |= {each.__name__: each for each in (state.state_at, state.handle_of, state.unboxed, runtime.write)}
+        scope |= {each.__name__: each for each in (state.state_at, state.handle_of, state.unboxed, state.table_of, state.entry, runtime.write)}
+        scope |= {f"{field}_kind": kind for field, kind in kinds.items()}
         # Numba keeps machine code beside a function's file, by its name.
         exec(compile(source.replace("DIGEST", digest), __file__, "exec"), scope)
         self._load, self._dump = (specialise(scope[f"{way}_{digest}"], 0, allocates=True) for way in ("load", "dump"))
@@ -188,8 +189,10 @@ class Program:
         self.changing = [
             f
             for f in self.fields
-            if f.path in self.variables or (not f.convert and isinstance(f.read(translation.env), LISTS))
+            if f.path in self.variables
+            or (not f.convert and (has_objects(self._kinds[f.name]) or isinstance(f.read(translation.env), LISTS)))
         ]
+        self._shapes = self._shapes | {label_of(shape): shape for shape in translation.shapes}
 
     def for_paths_of(self, translation: Translation) -> Program:
         (program := copy.copy(self))._take_paths(translation)
@@ -204,19 +207,22 @@ class Program:
             )
         writes = []
         for key, part, columns in layout.parts:
-            value = "seen" if key is None else f"seen.{record_name(key)}" if isinstance(key, str) else f"seen[{key}]"
+            value = "seen" if key is None else f"entry(seen, {key!r})" if isinstance(key, str) else f"seen[{key}]"
             writes.append(
                 f"write(observation, {columns.start}, {columns.stop - columns.start}, {value}, np.{part.dtype.type.__name__.replace('bool', 'bool_')})"
             )
+        tables = {field for field, kind in self._kinds.items() if isinstance(kind, types.DictType)}
+        loads = (f"state.{f} = " + (f"table_of(values[{i}], {f}_kind)" if f in tables else f"values[{i}]") for i, f in enumerate(self._kinds))
+        dumps = (f"list(state.{f.name}.items()), " if f.name in tables else f"state.{f.name}, " for f in self.changing)
         return f"""
 def load_DIGEST(identity):
     state, values = new(STATE), unboxed(identity, KINDS)
-    {"; ".join(f"state.{field} = values[{i}]" for i, field in enumerate(self._kinds))}
+    {"; ".join(loads)}
     return handle_of(state)
 
 def dump_DIGEST(address):
     state = state_at(address, STATE)
-    return ({"".join(f"state.{field.name}, " for field in self.changing)})
+    return ({"".join(dumps)})
 
 def advance_DIGEST(address, restarts, action, observation, outcome, mask):
     state = state_at(address, STATE)
@@ -237,20 +243,22 @@ def advance_DIGEST(address, restarts, action, observation, outcome, mask):
     def load(self, env: gym.Env) -> Handle:
         """The env's fields as compiled state. A value of another type than in the trial is a `TypeError`."""
         given = [field.read(env) for field in self.fields]
-        values = tuple(map(as_kind, given, self._kinds.values(), strict=True))
+        objects: dict[int, list] = {}
+        values = tuple(as_kind(*pair, objects) for pair in zip(given, self._kinds.values(), strict=True))
         address, memory = self._load(id(values))
         return Handle(address, (memory, [value for value in given if isinstance(value, np.random.Generator)]))
 
-    def dump(self, handle: Handle) -> tuple:
+    def dump(self, handle: Handle) -> list:
         """The values of the fields that are `changing`."""
-        return self._dump(handle.address)
+        pairs, objects = zip(self._dump(handle.address), self.changing, strict=True), dict[int, object]()
+        return [received(value, self._kinds[field.name], self._shapes, objects) for value, field in pairs]
 
     def write_back(self, handle: Handle, env: gym.Env) -> None:
         for field, value in zip(self.changing, self.dump(handle), strict=True):
             before = field.path.get(env)
             value = like(value, before, self._kinds[field.name])
-            if field.path in self.variables:
+            if field.path in self.variables or not isinstance(before, LISTS):
                 field.path.write(env, value)
-            elif value != before:  # others may hold this list too
+            elif has_objects(self._kinds[field.name]) or value != before:  # others may hold this list too
                 before.clear()
                 (before.update if isinstance(before, set) else before.extend)(value)

@@ -15,12 +15,11 @@ from numba.core import cgutils
 from numba.extending import intrinsic, overload, register_jitable
 
 from sb3_fa.envs.plain.kinds import item_of, merged, rank
-from sb3_fa.linking import LinkedOnly
+from sb3_fa.linking import USERS_OPTIONS
 
-OPTIONS = {"boundscheck": True, "no_cfunc_wrapper": True, "pipeline_class": LinkedOnly}
 #: For a library's function: ours, which takes its place.
 REPLACEMENTS: dict[object, Any] = {}
-jitable = register_jitable(**OPTIONS)
+jitable = register_jitable(**USERS_OPTIONS)
 
 
 def compiled_only[Function: Callable[..., Any]](choose: Function) -> Function:
@@ -30,11 +29,11 @@ def compiled_only[Function: Callable[..., Any]](choose: Function) -> Function:
         raise NotImplementedError
 
     stub.__name__ = stub.__qualname__ = choose.__name__
-    overload(stub, jit_options=OPTIONS, strict=False)(choose)
+    overload(stub, jit_options=USERS_OPTIONS, strict=False)(choose)
     return stub  # type: ignore[return-value]
 
 
-def _replaces[Function](*originals: object) -> Callable[[Function], Function]:
+def replaces[Function](*originals: object) -> Callable[[Function], Function]:
     return lambda ours: REPLACEMENTS.update(dict.fromkeys(originals, ours)) or ours
 
 
@@ -42,7 +41,7 @@ def _is_number(kind: types.Type) -> bool:
     return rank(getattr(kind, "type", kind)) is not None
 
 
-def _is_absent(kind: object) -> bool:
+def is_absent(kind: object) -> bool:
     return kind is None or isinstance(kind, types.NoneType | types.Omitted)
 
 
@@ -54,7 +53,7 @@ def value_of(item: Any) -> Any:
     return item if isinstance(item, int | np.integer) else item.value
 
 
-@overload(value_of, jit_options=OPTIONS)
+@overload(value_of, jit_options=USERS_OPTIONS)
 def _value_of(item):  # type: ignore[no-untyped-def]
     return (lambda item: item) if _is_number(item) else lambda item: item.value
 
@@ -86,7 +85,7 @@ def is_within(value: Any, low: tuple, high: tuple) -> bool:
     return np.size(value) == len(low) and bool((np.ravel(value) >= low).all() and (np.ravel(value) <= high).all())
 
 
-@overload(is_within, jit_options=OPTIONS)
+@overload(is_within, jit_options=USERS_OPTIONS)
 def _is_within(value, low, high):  # type: ignore[no-untyped-def]
     def of_many(value, low, high):  # type: ignore[no-untyped-def]
         numbers = as_array(value).ravel()
@@ -126,7 +125,7 @@ add, subtract = checked(operator.add, "sadd_with_overflow"), checked(operator.su
 multiply = checked(operator.mul, "smul_with_overflow")
 
 
-@_replaces(builtins.pow)
+@replaces(builtins.pow)
 @compiled_only
 def power(base: Any, exponent: Any) -> Any:
     def of_whole_numbers(base: Any, exponent: Any) -> Any:
@@ -159,7 +158,7 @@ def finite_if_float(number: Any) -> Any:
     return (lambda number: finite(number)) if rank(number) == 2 else lambda number: number
 
 
-@_replaces(float)
+@replaces(float)
 @compiled_only
 def as_float(number: Any) -> Any:
     return (
@@ -173,11 +172,11 @@ def _leaf(kind: types.Type) -> types.Type:
     return kind if rank(kind) is not None else _leaf(item_of(kind))
 
 
-@_replaces(np.array)
+@replaces(np.array)
 @compiled_only
 def array_of(value: Any, dtype: Any = None) -> Any:
     """A new array."""
-    kind = _leaf(getattr(value, "type", value)) if _is_absent(dtype) else getattr(dtype, "instance_type", dtype.dtype)
+    kind = _leaf(getattr(value, "type", value)) if is_absent(dtype) else getattr(dtype, "instance_type", dtype.dtype)
     if isinstance(value, types.Array):
         return lambda value, dtype=None: value.astype(kind)
     if isinstance(value, types.Optional):
@@ -186,6 +185,8 @@ def array_of(value: Any, dtype: Any = None) -> Any:
         isinstance(value, types.BaseTuple) and all(rank(part) is not None for part in value)
     ):
         return lambda value, dtype=None: np.array(value, kind)
+    if isinstance(value, types.DictValuesIterableType | types.RangeType):
+        return lambda value, dtype=None: array_of(list_of(value), kind)
     if rank(item_of(value)) is not None:
 
         def of_numbers(value: Any, dtype: Any = None) -> np.ndarray:
@@ -205,12 +206,12 @@ def array_of(value: Any, dtype: Any = None) -> Any:
     return of_rows
 
 
-@_replaces(np.asarray)
+@replaces(np.asarray)
 @compiled_only
 def as_array(value: Any, dtype: Any = None) -> Any:
     kind = getattr(value, "type", value)
     if isinstance(kind, types.Array) and (
-        _is_absent(dtype) or getattr(dtype, "instance_type", dtype.dtype) == kind.dtype
+        is_absent(dtype) or getattr(dtype, "instance_type", dtype.dtype) == kind.dtype
     ):
         return lambda value, dtype=None: value
     return lambda value, dtype=None: array_of(value, dtype)
@@ -221,13 +222,13 @@ def as_vector(value: Any) -> Any:
     return (lambda value: np.full(1, value)) if _is_number(value) else lambda value: as_array(value)
 
 
-@_replaces(np.clip)
+@replaces(np.clip)
 @compiled_only
 def clip(value: Any, low: Any, high: Any) -> Any:
-    if _is_absent(low) or _is_absent(high):
+    if is_absent(low) or is_absent(high):
         return (
             (lambda value, low, high: np.minimum(value, high))
-            if _is_absent(low)
+            if is_absent(low)
             else lambda value, low, high: np.maximum(value, low)
         )
     if all(map(_is_number, (value, low, high))):
@@ -235,7 +236,7 @@ def clip(value: Any, low: Any, high: Any) -> Any:
     return lambda value, low, high: np.minimum(np.maximum(value, low), high)
 
 
-@_replaces(np.dot, np.inner, np.matmul)
+@replaces(np.dot, np.inner, np.matmul)
 @compiled_only
 def dot(left: Any, right: Any) -> Any:
     """Numba's needs floats of one type, and BLAS."""
@@ -256,14 +257,14 @@ def dot(left: Any, right: Any) -> Any:
     return of_vectors if right.ndim == 1 else lambda left, right: dot(right.T, left)
 
 
-@_replaces(np.linalg.norm)
+@replaces(np.linalg.norm)
 @jitable
 def norm(vector: Any) -> Any:
     numbers = as_array(vector).ravel()
     return np.sqrt(dot(numbers, numbers))
 
 
-@_replaces(builtins.any)
+@replaces(builtins.any)
 @jitable
 def is_any(items: Any) -> bool:
     for item in items:  # noqa: SIM110
@@ -272,7 +273,7 @@ def is_any(items: Any) -> bool:
     return False
 
 
-@_replaces(builtins.all)
+@replaces(builtins.all)
 @jitable
 def is_all(items: Any) -> bool:
     for item in items:  # noqa: SIM110
@@ -281,11 +282,13 @@ def is_all(items: Any) -> bool:
     return True
 
 
-@_replaces(builtins.list, collections.deque)
+@replaces(builtins.list, collections.deque)
 @compiled_only
 def list_of(items: Any) -> Any:
     if isinstance(items, types.Array) and items.ndim > 1:
         return lambda items: [list_of(row) for row in items]
+    if isinstance(items, types.DictType):
+        return lambda items: [key for key in items.keys()]  # noqa: C416, SIM118
     if isinstance(items, types.BaseTuple) and len(set(items)) > 1:
         return lambda items: list_of(array_of(items))
     return lambda items: [item for item in items]  # noqa: C416
@@ -307,21 +310,26 @@ def joined(first: Any, second: Any) -> Any:
     return of_numbers
 
 
-@_replaces(builtins.reversed)
+@replaces(builtins.reversed)
 @jitable
 def backwards(items: Any) -> list:
     return list_of(items)[::-1]
 
 
 @jitable
-def ordered(items: Any) -> list:
+def ordered(items: Any, keys: Any, is_reversed: bool) -> list:
     """By insertion, which compiles far sooner than Numba's sort."""
-    result = list_of(items)
+    result, keys = list_of(items), list_of(keys)
     for i in range(1, len(result)):
-        while i > 0 and result[i] < result[i - 1]:
-            result[i], result[i - 1] = result[i - 1], result[i]
+        while i > 0 and (keys[i - 1] < keys[i] if is_reversed else keys[i] < keys[i - 1]):
+            result[i], result[i - 1], keys[i], keys[i - 1] = result[i - 1], result[i], keys[i - 1], keys[i]
             i -= 1
     return result
+
+
+@jitable
+def refill(items: list, others: list) -> None:
+    items[:] = others
 
 
 @jitable
@@ -334,7 +342,7 @@ def best(items: Any, scores: Any, sign: int) -> Any:
     return items[place]
 
 
-@_replaces(builtins.set, builtins.frozenset)
+@replaces(builtins.set, builtins.frozenset)
 @jitable
 def distinct(items: Any) -> list:
     given = list_of(items)
@@ -370,10 +378,11 @@ def rotate(items: list, n: int = 1) -> None:
         items.insert(0, items.pop())
 
 
-@_replaces(copy.copy, copy.deepcopy)
+@replaces(copy.copy, copy.deepcopy)
 @compiled_only
 def copied(value: Any) -> Any:
-    if isinstance(value, types.List) and rank(value.dtype) is None and not isinstance(value.dtype, types.BaseTuple):
+    is_nested = isinstance(value, types.List) and isinstance(value.dtype, types.List | types.Array | types.StructRef)
+    if is_nested or isinstance(value, types.StructRef | types.DictType | types.Optional):
         return None
     return (lambda value: value.copy()) if isinstance(value, types.Array | types.List) else lambda value: value
 

@@ -92,6 +92,15 @@ def changed_by(node: ast.AST) -> set[str | None]:
     return changed
 
 
+def returning(body: list[ast.stmt], variable: str) -> list[ast.stmt]:
+    """The body of a function that returns nothing, changed to return this."""
+    last = body[-1] if body else ast.Pass(lineno=1)
+    module = ast.Module([*copy.deepcopy(body), ast.copy_location(ast.Return(), last)])
+    for node in (node for node in ast.walk(module) if isinstance(node, ast.Return)):
+        node.value = ast.copy_location(ast.Name(variable), node)
+    return module.body
+
+
 class _WithoutInfo(ast.NodeTransformer):
     def __init__(self, names: set[str]) -> None:
         self._names = names

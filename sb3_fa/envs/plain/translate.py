@@ -14,9 +14,10 @@ import numpy as np
 
 from sb3_fa.envs.plain.calls import Calls
 from sb3_fa.envs.plain.expressions import Cases, Varies
-from sb3_fa.envs.plain.known import Known, Path, Value, is_data, is_literal, record_name
+from sb3_fa.envs.plain.known import Known, Path, Value, has_text_keys, is_data, is_literal
 from sb3_fa.envs.plain.named import without_named
-from sb3_fa.envs.plain.source import Place, Refusal, body_of, is_followed, place_of, without_info
+from sb3_fa.envs.plain.objects import Shape
+from sb3_fa.envs.plain.source import Place, Refusal, body_of, is_followed, place_of, returning, without_info
 from sb3_fa.envs.plain.translation import IN_PLACE, STATE, Function, Translation, call, name
 
 #: The functions that every translation has: (state, action), (state) and, if the env has masks, (state).
@@ -26,15 +27,14 @@ _KINDS = {
     "Global": "`global`",
     "Nonlocal": "`nonlocal`",
     "With": "`with`",
-    "FunctionDef": "a function within a function",
 }
 
 
 def translate(env: Any, variables: Iterable[Path] = ()) -> Translation:
     """`env` must have been reset, so that it has all its attributes."""
-    found = set(variables)
+    found, shapes = set(variables), list[Shape]()
     while True:
-        translation, n_variables = Translation(env, found), len(found)
+        translation, n_variables = Translation(env, found, shapes), len(found)
         takes = inspect.signature(env.reset, annotation_format=annotationlib.Format.STRING).parameters
         keywords = ", ".join(f"{key}=None" for key in ("seed", "options") if key in takes)
         lines = {STEP: "env.step(action)", RESET: f"env.reset({keywords})"}
@@ -46,9 +46,11 @@ def translate(env: Any, variables: Iterable[Path] = ()) -> Translation:
             translator.define(entry, ["action"] * (entry == STEP), body)
         # An attribute was taken for a constant until its assignment was met, so a refusal may be groundless.
         if len(found) == n_variables:
-            for refusal in translation.refusals[:1]:
-                raise refusal
-            return translation
+            if not translation.refusals:
+                return translation
+            if not (suspects := [shape for shape in translation.suspects if shape not in shapes]):
+                raise translation.refusals[0]
+            shapes += suspects
 
 
 class _Translator(Calls):
@@ -73,14 +75,17 @@ class _Translator(Calls):
         self._is_tail_call = self.is_outcome and node is self._returned
         return super()._Call(node)
 
-    def call_function(self, function: Any, args: list[Value], keywords: dict[str, Value]) -> Value:
+    def call_function(
+        self, function: Any, args: list[Value], keywords: dict[str, Value], returns_first: bool = False
+    ) -> Value:
         translation, is_tail_call = self.translation, vars(self).pop("_is_tail_call", False)
         given = _bound(function, args, keywords)
         body, is_outcome = (
             body_of(function),
             is_tail_call or (function.__name__ in ("step", "reset") and args[:1] == [Known(translation.env, Path())]),
         )
-        body = without_info(body) if is_outcome else body
+        body = without_info(body) if is_outcome else returning(body, next(iter(given))) if returns_first else body
+        given = {key: translation.expression(value) if _holds_code(value) else value for key, value in given.items()}
         names = [part for statement in body for part in ast.walk(statement) if isinstance(part, ast.Name)]
         n_stores = collections.Counter(part.id for part in names if isinstance(part.ctx, ast.Store))
         varying = {
@@ -93,7 +98,7 @@ class _Translator(Calls):
             callee._n_stores, callee._varying = n_stores, varying
             if len(known) == len(given) and len(body) == 1 and isinstance(body[0], ast.Return) and not is_outcome:
                 return callee.inlined(body[0])
-            version = function, (is_outcome, *((key, _identity(value)) for key, value in known.items()))
+            version = function, (is_outcome, returns_first, *((key, _identity(value)) for key, value in known.items()))
             if (identifier := translation.versions.get(version)) is None:
                 identifier = f"_{function.__name__.strip('_<>')}_f{len(translation.versions)}"
                 try:
@@ -130,7 +135,10 @@ class _Translator(Calls):
         translation.versions[version], n_refusals = identifier, len(translation.refusals)
         translation.under_way.add(identifier)
         try:
-            self.define(identifier, parameters, self.block(body))
+            self.define(identifier, parameters, body := self.block(body))
+            returns = (node for statement in body for node in ast.walk(statement) if isinstance(node, ast.Return))
+            keys = {node.value and translation.keys_of(node.value) for node in returns}
+            translation.returned_keys[identifier] = keys.pop() if len(keys) == 1 else None
         except Varies:
             translation.versions[version[0], object()] = translation.versions.pop(version)  # names stay unique
             del translation.refusals[n_refusals:]
@@ -245,6 +253,20 @@ class _Translator(Calls):
         values = [self.translation.expression(self.known.pop(key)) for key in varying]
         return [ast.Assign([ast.Name(key, ast.Store())], value) for key, value in zip(varying, values, strict=True)]
 
+    def _FunctionDef(self, node: ast.FunctionDef) -> list[ast.stmt]:
+        """Numba writes an inner function out where it is called."""
+        given = node.args
+        if node.decorator_list or given.defaults or given.vararg or given.kwarg or given.kwonlyargs:
+            raise Refusal("Its inner function has more than plain parameters", "Make it a method")
+        outer, names = (self.known, self.is_outcome), [argument.arg for argument in given.args]
+        self.known, self.is_outcome = self.known | {key: name(key) for key in names}, False
+        self.locals.add(node.name)
+        try:
+            body = self._branch(node.body)
+        finally:
+            self.known, self.is_outcome = outer
+        return [ast.FunctionDef(node.name, ast.arguments(args=list(map(ast.arg, names))), body or [ast.Pass()])]
+
     def _Try(self, node: ast.Try) -> list[ast.stmt]:
         """No handler is compiled, so an exception is an error."""
         if node.finalbody:
@@ -285,6 +307,9 @@ class _Translator(Calls):
         items = [target for target in node.targets if not isinstance(target, ast.Name)]
         if not all(isinstance(item, ast.Subscript) for item in items):
             raise Refusal("It deletes an attribute", "Set it to None")
+        for owner in (self.value(item.value) for item in items):  # type: ignore[attr-defined]
+            if isinstance(owner, Known):
+                raise self.translation.as_table(owner)
         return [ast.Delete([ast.Subscript(self.code(item.value), self.code(item.slice), ast.Del())]) for item in items]  # type: ignore[attr-defined]
 
     def _AnnAssign(self, node: ast.AnnAssign) -> list[ast.stmt]:
@@ -349,11 +374,17 @@ class _Translator(Calls):
                 if is_only_one or (self._depth == 0 and not _is_number(value)):
                     self.known[target.id] = value
                     return []
-            return [ast.Assign([self._target(target)], translation.expression(value))]
+            code = translation.expression(value)
+            self.keys[target.id] = translation.keys_of(code) if self._n_stores[target.id] == 1 else None
+            return [ast.Assign([self._target(target)], code)]
         if isinstance(target, ast.Tuple | ast.List):
-            if any(isinstance(part, ast.Starred) for part in target.elts):
-                raise Refusal("It unpacks with a star", "Use indices")
-            if (
+            if stars := [i for i, part in enumerate(target.elts) if isinstance(part, ast.Starred)]:
+                items, n_after = translation.expression(self._kept(value, statements)), len(target.elts) - stars[0] - 1
+                parts: list[Value] = [ast.Subscript(items, ast.Constant(i)) for i in (*range(stars[0]), *range(-n_after, 0))]
+                ends = ast.Slice(ast.Constant(stars[0]), ast.Constant(-n_after) if n_after else None)
+                parts.insert(stars[0], translation.apply(list, ast.Subscript(items, ends)))
+                target = ast.Tuple([part.value if isinstance(part, ast.Starred) else part for part in target.elts])
+            elif (
                 isinstance(value, Known)
                 and len(value.value) == len(target.elts)
                 and all(isinstance(i, Known) for i in self.items(value))
@@ -367,23 +398,28 @@ class _Translator(Calls):
         assert isinstance(target, ast.Attribute | ast.Subscript)
         owner = self.owner(target)
         key = Known(self.mangled(target.attr)) if isinstance(target, ast.Attribute) else self.index(target.slice)
-        if isinstance(owner, Known):
-            if isinstance(target, ast.Subscript) and not isinstance(key, Known):
-                self.split(owner, target.slice)
-            if not isinstance(key, Known) or not (
-                isinstance(target, ast.Attribute) or isinstance(owner.value, Mapping)
-            ):
-                raise Refusal(
-                    "It changes a dict, or a list of objects, at a place that varies", "Use a list or an array"
-                )
-            return self._store(owner, isinstance(target, ast.Attribute), key.value, value)
-        if isinstance(key, Known) and isinstance(key.value, str):
-            raise Refusal(
-                "It changes a dict or an object that it has made", "Make it whole, or keep it as an attribute"
-            )
-        return [
-            ast.Assign([ast.Subscript(owner, translation.expression(key), ast.Store())], translation.expression(value))
-        ]
+        if not isinstance(owner, Known):
+            if isinstance(target, ast.Subscript):
+                if not isinstance(key, Known) and (keys := translation.keys_of(owner)):
+                    self.split(Known(dict.fromkeys(keys)), target.slice)
+                return [ast.Assign([ast.Subscript(owner, translation.expression(key), ast.Store())], translation.expression(value))]
+            attribute = self.mangled(target.attr)
+            if isinstance(member := getattr(self.class_with(attribute), attribute, None), property):
+                return [ast.Expr(translation.expression(self.call_function(member.fset, [owner, value], {})))]
+            return [ast.Assign([ast.Attribute(owner, attribute, ast.Store())], translation.expression(value))]
+        is_dict = isinstance(target, ast.Subscript) and isinstance(owner.value, Mapping)
+        if is_dict and owner.path is None and (variable := self._holder_of(owner)):
+            raise Varies(variable)
+        if isinstance(target, ast.Attribute) or (is_dict and isinstance(key, Known) and key.value in owner.value):
+            return self._store(owner, not is_dict, key.value, value)  # type: ignore[union-attr]
+        if type(owner.value) is dict and has_text_keys(owner.value) and not isinstance(key, Known):
+            self.split(owner, target.slice)
+        translation.suspect(owner.value)
+        raise translation.as_table(owner) if is_dict else Refusal("It changes a list of objects", "Use numbers")
+
+    def _holder_of(self, mapping: Known) -> str | None:
+        holders = (key for key, value in self.known.items() if value is mapping and self._n_stores[key])
+        return next((key for key in holders if key not in self._varying), None)
 
     def _store(self, owner: Known, is_attribute: bool, key: Any, value: Value) -> list[ast.stmt]:
         translation, statements = self.translation, list[ast.stmt]()
@@ -393,18 +429,20 @@ class _Translator(Calls):
         present = getattr(owner.value, key, None) if is_attribute else owner.value.get(key)
         if isinstance(present, np.random.Generator):
             raise Refusal("It replaces a generator", "Draw from `self.np_random`")
-        if not (isinstance(present, Mapping) and present):
+        has_same_keys = isinstance(present, Mapping) and present and (
+            isinstance(value.value, Mapping) and value.value.keys() == present.keys()
+            if isinstance(value, Known)
+            else set(translation.keys_of(value) or ()) == present.keys()
+        )
+        if not has_same_keys or not isinstance(translation.part(owner, is_attribute, key), Known):
             return [ast.Assign([translation.assigned(owner, is_attribute, key)], translation.expression(value))]
         # Each entry of a dict is a field of its own.
-        if not isinstance(value, Known):
-            value = self._kept(value, statements)
-        elif not isinstance(value.value, Mapping) or value.value.keys() != present.keys():
-            raise Refusal("It gives a dict other keys than it had", "Keep to the same keys, or use a list or an array")
+        value = self._kept(value, statements)
         for entry in present:
             part = (
                 translation.part(value, False, entry)
                 if isinstance(value, Known)
-                else ast.Attribute(value, record_name(str(entry)), ast.Load())
+                else ast.Subscript(value, ast.Constant(entry))
             )
             statements += self._store(translation.part(owner, is_attribute, key), False, entry, part)  # type: ignore[arg-type]
         return statements
@@ -461,6 +499,13 @@ def _bound(function: FunctionType, args: list[Value], keywords: dict[str, Value]
         else:
             bound[key] = given.get(key, Known(parameter.default))
     return bound
+
+
+def _holds_code(value: object) -> bool:
+    """Such code may name the caller's variables."""
+    inner = value.value if isinstance(value, Known) and value.path is None else None
+    parts = inner.values() if isinstance(inner, dict) else inner if isinstance(inner, tuple) else ()
+    return any(isinstance(part, ast.expr) or _holds_code(part) for part in parts)
 
 
 def _is_number(value: Known) -> bool:

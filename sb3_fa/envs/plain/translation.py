@@ -20,9 +20,9 @@ from sb3_fa.envs.plain.known import (
     is_data,
     is_literal,
     is_member,
-    record_type,
     signature_of,
 )
+from sb3_fa.envs.plain.objects import Shape, made, shape_of, shapes_in
 from sb3_fa.envs.plain.source import Refusal
 
 STATE = "_state"
@@ -51,10 +51,16 @@ def field_name(node: ast.AST) -> str | None:
 
 
 class Translation:
-    """:param variables: the attributes that change. Meeting an assignment to another adds it."""
+    """:param variables: the attributes that change. Meeting an assignment to another adds it.
+    :param shapes: of the objects that exist while the env runs. Any other is taken apart into fields beforehand.
+    """
 
-    def __init__(self, env: object, variables: set[Path]) -> None:
-        self.env, self.variables = env, variables
+    def __init__(self, env: object, variables: set[Path], shapes: list[Shape]) -> None:
+        self.env, self.variables, self.shapes = env, variables, shapes
+        #: The shapes that may have led to a refusal.
+        self.suspects: dict[Shape, None] = {}
+        #: The keys of the dict that a function returns, by its name.
+        self.returned_keys: dict[str, tuple[str, ...] | None] = {}
         self.packages = {"gymnasium", *(cls.__module__.partition(".")[0] for cls in type(env).__mro__[:-1])} - {
             "typing",
             "abc",
@@ -94,11 +100,42 @@ class Translation:
             return Known(value)
         if path in self.variables:
             return self.field(path)
-        if isinstance(value, CONTAINERS) and is_data(value):
+        if isinstance(value, CONTAINERS) and is_data(value) or self._has_objects(value):
             return self.field(path)
         self.constants[path] = signature_of(value)
         # Two ways to one object must lead to the same fields.
         return Known(value, path if is_literal(value) else self._paths.setdefault(id(value), path))
+
+    def _has_objects(self, value: Any) -> bool:
+        if isinstance(value, (*CONTAINERS[1:], tuple)) and self.shapes:
+            return any(map(self._has_objects, value))
+        return bool(self.shapes) and shape_of(value) in self.shapes
+
+    def suspect(self, value: object) -> None:
+        self.suspects |= dict.fromkeys(shapes_in(value))
+
+    def as_table(self, mapping: Known) -> Refusal:
+        """Its keys vary, so it is a field from the next pass on."""
+        self.suspect(mapping.value)
+        if mapping.path is not None and mapping.path.root is None:
+            self.variables.add(mapping.path)
+        return Refusal("It changes a dict that belongs to no one env", "Make that an attribute of `self`")
+
+    def apply(self, function: object, *args: Any) -> ast.Call:
+        """A call of a library's function. An argument that is no code is a constant."""
+        codes = (a if isinstance(a, ast.AST) else self._literal(a) if is_literal(a) else self.refer(a) for a in args)
+        return call(self.refer(function), *codes)
+
+    def new_object(self, shape: Shape, values: dict[str, Value]) -> ast.Call:
+        constants = self.refer(shape) if isinstance(shape, type) else ast.Constant(shape), ast.Constant(tuple(values))  # type: ignore[arg-type]
+        return self.apply(made, *constants, *map(self.expression, values.values()))
+
+    def keys_of(self, code: ast.expr) -> tuple[str, ...] | None:
+        """If it is sure to give a dict with fixed keys."""
+        if not isinstance(code, ast.Call) or not isinstance(code.func, ast.Name):
+            return getattr(code, "keys", None) if isinstance(code, ast.Name) else None
+        is_made = self.namespace.get(code.func.id) is made
+        return getattr(code.args[0], "value", None) if is_made else self.returned_keys.get(code.func.id)
 
     def part(self, owner: Known, is_attribute: bool, key: Any) -> Value:
         path = owner.path and owner.path.then(is_attribute, key)
@@ -124,6 +161,7 @@ class Translation:
         if known.path is None:
             return ast.List([self.expression(self.part(known, False, i)) for i in range(len(known.value))], ast.Load())
         n = len(known.path.steps)
+        self.suspect(known.value)
         if any(path.root is known.path.root and path.steps[:n] == known.path.steps for path in self.variables):
             raise Refusal(
                 f"It picks from `{known.path}` by a value that varies", "Keep what changes in arrays or lists"
@@ -132,7 +170,7 @@ class Translation:
         return self.field(known.path, convert)
 
     def record(self, entries: dict[str, Value]) -> ast.expr:
-        return call(self.refer(record_type(tuple(entries))), *map(self.expression, entries.values()))
+        return self.new_object(tuple(entries), entries)
 
     def expression(self, value: Value) -> ast.expr:
         """Code that gives the value."""
@@ -145,6 +183,9 @@ class Translation:
             return self.field(value.path)
         if has_text_keys(known):
             return self.record({key: self.part(value, False, key) for key in known})
+        if isinstance(known, dict) and (value.path is None or not known):
+            pairs = [ast.Tuple([self._literal(k), self.expression(self.part(value, False, k))]) for k in known]
+            return self.apply(dict, *[ast.List(list(pairs))] * bool(pairs))
         if isinstance(known, range):
             return call(self.refer(range), *map(ast.Constant, (known.start, known.stop, known.step)))
         if isinstance(known, tuple) and (value.path is None or hasattr(known, "_fields")):
@@ -157,6 +198,7 @@ class Translation:
         module = getattr(known, "__module__", None) or ("numpy" if isinstance(known, np.ufunc) else "")
         if callable(known) and module.partition(".")[0] in ("numpy", "math", builtins.__name__):
             return self.refer(known)
+        self.suspect(known)
         raise Refusal(
             f"It needs an object of the type {type(known).__name__} while it runs",
             "Keep its numbers in attributes, arrays or lists",
