@@ -25,6 +25,9 @@ class _Monitor(Monitor):
         return result
 
 
+MONITORS = Monitor, _Monitor
+
+
 class _VecMonitor(VecMonitor):
     def reset(self) -> VecEnvObs:
         observations = super().reset()

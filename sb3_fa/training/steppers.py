@@ -13,18 +13,17 @@ from sb3_fa.envs.making import SIMULATED
 from sb3_fa.envs.simulated import EPISODES_PER_CALL, SimulatedVecEnv
 from sb3_fa.errors import divergence
 from sb3_fa.features.layout import Layout, first_invalid_row
-from sb3_fa.final_steps import lone_step
 from sb3_fa.jit import Constant, runnable, specialise
 from sb3_fa.rules.learner import BAD_OBSERVATION, BAD_REWARD, DIVERGED, FULL, PAUSED, STEP_SIZE
 from sb3_fa.step import FINAL, NOW, RUNNING, STARTED, TERMINATED, TRUNCATED, Step
 from sb3_fa.training import loop
 from sb3_fa.training.interrupts import Interrupts
+from sb3_fa.training.lone import LoneEnv, is_lone
 from sb3_fa.training.masks import MaskReader
 from sb3_fa.training.pacing import NEVER
 from sb3_fa.training.roles import Roles
-from sb3_fa.training.wrapping import DUMMY_VEC_ENVS
 
-_MOST_LISTED = 64
+_FEW_STEPS = 2
 #: Python code that turns flat observations into what the values encode.
 type MakeInputs = Callable[[np.ndarray], np.ndarray] | None
 
@@ -172,16 +171,17 @@ class VecEnvStepper(Stepper):
         env, step, roles, write = self.env, self.step, self._roles, self.layout.write
         now, n_envs, last_episode = step.observations[NOW], env.num_envs, progress.episodes + n_episodes
         chooser, actions_at = roles.chooser, roles.actions.at
-        lone = n_steps > 1 and not (chooser or self._needs_python) and lone_step(env, DUMMY_VEC_ENVS)
+        is_direct = n_steps > _FEW_STEPS and not (chooser or self._needs_python) and is_lone(env)
+        lone = LoneEnv(env, self.layout, step, roles.actions.table) if is_direct else None
         last_timestep = progress.timesteps + n_steps * n_envs
         while progress.timesteps < last_timestep:
-            status = None
+            indices, status = step.actions, None
             if progress.timesteps >= progress.next_change:
                 progress.next_change = progress.read_schedules(progress.timesteps)
             if lone:
-                lone.taken, status = self._run_alone(lone.uncopied, progress, last_timestep, interrupts)
-            index = step.actions if status is None else self._last_index
-            actions = actions_at(index) if chooser is None else roles.choose(chooser, now)
+                index, status = lone.run(self.observe, progress, last_timestep, interrupts)
+                indices = np.array([index])
+            actions = actions_at(indices) if chooser is None else roles.choose(chooser, now)
             new_obs, rewards, dones, infos = env.step(actions)
             progress.timesteps += n_envs
             write(now, new_obs)
@@ -201,41 +201,6 @@ class VecEnvStepper(Stepper):
             if status == PAUSED or interrupts.is_pending:
                 break
         return {"actions": actions, "new_obs": new_obs, "rewards": rewards, "dones": dones, "infos": infos}
-
-    def _run_alone(
-        self, take_step: Callable[[object], tuple], progress: Progress, last_timestep: int, interrupts: Interrupts
-    ) -> tuple[tuple, int | None]:
-        """Step one env past its `DummyVecEnv`, whose copies cost more than a small env's step.
-
-        Returns the first step that needs more than that, uncounted, and the status if the learner has observed it.
-        """
-        env: Any = self.env
-        rewards, indices, observe, table = env.buf_rews, self.step.actions, self.observe, self._roles.actions.table
-        # Each value passes through the VecEnv's buffer, for its type.
-        now, is_composite = self.step.observations[NOW, 0], self.layout.is_composite
-        copies = [(key, env.buf_obs[key], env.buf_obs[key].ravel(), now[at]) for key, _, at in self.layout.parts]
-        narrow, wide, chosen = memoryview(rewards), memoryview(self.step.rewards), memoryview(indices)
-        actions = list(table) if table.ndim == 1 and len(table) <= _MOST_LISTED else None
-        timestep = progress.timesteps + 1
-        try:
-            while True:
-                index = chosen[0]
-                result = take_step(actions[index] if actions else table[index].copy())
-                if result[2] or result[3] or timestep == last_timestep or interrupts.is_pending:
-                    return result, None
-                for key, buffer, flat, row in copies:
-                    buffer[0] = result[0][key] if is_composite else result[0]
-                    row[...] = flat
-                rewards[0] = result[1]
-                wide[0] = narrow[0]
-                if status := observe():
-                    self._last_index = np.array([index])
-                    return result, status
-                if timestep >= progress.next_change:
-                    progress.next_change = progress.read_schedules(timestep)
-                timestep += 1
-        finally:
-            progress.timesteps = timestep - 1
 
     def _note_endings(self, progress: Progress, dones: np.ndarray, infos: list[dict]) -> None:
         for env in dones.nonzero()[0]:

@@ -40,6 +40,9 @@ class Calls(Classes):
             return Known(None)
         if isinstance(callee, Known) and callee.value in (map, filter):
             return self.value(self._as_comprehension(node, callee.value is map))
+        if isinstance(callee, Known) and getattr(callee.value, "__qualname__", "") == "dict.fromkeys":
+            key, (keys, value, *_) = self.translation.temporary(), [*map(ast.unparse, node.args), "None"]
+            return self.value(_parsed(f"{{{key}: {value} for {key} in ({keys})}}", node))
         args, keywords = self.elements(node.args), dict[str, Value]()
         for keyword in node.keywords:
             value = self.value(keyword.value)
@@ -58,6 +61,8 @@ class Calls(Classes):
             return self._plain_call(callee, args, keywords)
         if isinstance(callee.owner, ast.expr):
             return self.call_function(callee.value, [callee.owner, *args], keywords)
+        if hasattr(callee.value, "cache_info"):  # `functools.cache`
+            return self.call_value(Known(callee.value.__wrapped__), args, keywords)
         if is_plain_class(callee.value):
             return self.constructed(callee.value, args, keywords)
         if callee.owner is not None:
@@ -76,7 +81,7 @@ class Calls(Classes):
         source = ", ".join(map(ast.unparse, sources))
         loop = f"for {items} in {f'zip({source})' if sources[1:] else f'({source})'}"
         text = f"[{result} {loop}]" if is_map else f"[{items} {loop} if {result}]"
-        return ast.increment_lineno(ast.parse(text, mode="eval").body, node.lineno - 1)
+        return _parsed(text, node)
 
     def _plain_call(self, callee: ast.expr, args: list[Value], keywords: dict[str, Value]) -> ast.Call:
         expression = self.translation.expression
@@ -232,6 +237,10 @@ class Calls(Classes):
                 if self._has_effects(ast.Module(body_of(inner), []), inner, owner, (*callers, inner)):
                     return True
         return False
+
+
+def _parsed(text: str, place: ast.expr) -> ast.expr:
+    return ast.increment_lineno(ast.parse(text, mode="eval").body, place.lineno - 1)
 
 
 def _resolved(node: ast.expr, scope: dict[str, Any]) -> Any:

@@ -149,6 +149,8 @@ class Expressions:
 
     def _Subscript(self, node: ast.Subscript) -> Value:
         owner, index, translation = self.value(node.value), self.index(node.slice), self.translation
+        if isinstance(owner, Known) and owner.value is np.r_ and isinstance(index, ast.Tuple):
+            return translation.apply(np.hstack, index)
         if not isinstance(owner, Known):
             if not isinstance(index, Known) and (keys := translation.keys_of(owner)):
                 self.split(Known(dict.fromkeys(keys)), node.slice)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from sb3_fa.envs.plain.runtime import array_of, as_array, compiled_only, is_absent, jitable, list_of, norm, replaces
+from sb3_fa.envs.plain.runtime import array_of, as_array, as_vector, compiled_only, finite, is_absent, jitable, list_of, multiply, norm, replaces
 
 #: Those that take an `axis`, for which `ALONG` stands in.
 REDUCTIONS = {
@@ -114,3 +114,114 @@ def pairs(ones: Any, others: Any) -> list:
 @compiled_only
 def running_sums(items: Any, function: Any = None) -> Any:
     return (lambda items, function=None: list_of(as_array(items).cumsum())) if is_absent(function) else None
+
+
+@replaces(math.fmod)
+@jitable
+def truncated_rest(a: float, b: float) -> float:
+    return finite(np.fmod(float(a), float(b)))
+
+
+@replaces(math.remainder)
+@jitable
+def nearest_rest(a: float, b: float) -> float:
+    rest = truncated_rest(a, 2 * b)
+    return rest - b * np.rint(rest / b)
+
+
+@replaces(math.cbrt)
+@jitable
+def cube_root(number: float) -> float:
+    return np.cbrt(float(number))
+
+
+@replaces(math.factorial)
+@jitable
+def factorial(n: int) -> int:
+    result = 1 if n >= 0 else int(finite(math.nan))
+    for i in range(2, n + 1):
+        result = multiply(result, i)
+    return result
+
+
+@replaces(math.comb)
+@jitable
+def n_choices(n: int, k: int) -> int:
+    result = int(k <= n) if min(n, k) >= 0 else int(finite(math.nan))
+    for i in range(min(k, n - k)):
+        result = multiply(result, n - i) // (i + 1)
+    return result
+
+
+@replaces(np.polyval)
+@jitable
+def polynomial(coefficients: np.ndarray, x: Any) -> Any:
+    result = x * 0.0
+    for coefficient in coefficients:
+        result = result * x + coefficient
+    return result
+
+
+@replaces(np.fromiter)
+@jitable
+def from_items(items: Any, dtype: Any) -> np.ndarray:
+    return array_of(items, dtype)
+
+
+@replaces(np.unravel_index)
+@compiled_only
+def row_and_column(index: Any, shape: Any) -> Any:
+    def of_matrix(index: int, shape: tuple[int, int]) -> tuple[int, int]:
+        if not 0 <= index < shape[0] * shape[1]:
+            raise ValueError("`unravel_index` is given an index outside its shape")
+        return divmod(index, shape[1])
+
+    return of_matrix if isinstance(index, types.Integer) and getattr(shape, "count", 0) == 2 else None
+
+
+@replaces(np.ravel_multi_index)
+@jitable
+def flat_index(indices: Any, shape: Any) -> int:
+    result = 0
+    for index, size in zip(as_array(indices), as_array(shape)):  # noqa: B905
+        if not 0 <= index < size:
+            raise ValueError("`ravel_multi_index` is given an index outside its shape")
+        result = result * size + index
+    return result
+
+
+@replaces(np.tile)
+@compiled_only
+def tiled(array: Any, n: Any) -> Any:
+    is_plain = array.ndim == 1 and isinstance(n, types.Integer)
+    return (lambda array, n: array[np.arange(n * len(array)) % len(array)]) if is_plain else None
+
+
+@replaces(np.pad)
+@compiled_only
+def padded(array: Any, pad_width: Any, constant_values: Any = 0) -> Any:
+    def of_vector(array: np.ndarray, pad_width: Any, constant_values: Any = 0) -> np.ndarray:
+        widths = as_vector(pad_width)
+        result = np.full(len(array) + widths[0] + widths[-1], constant_values, array.dtype)
+        result[widths[0] : widths[0] + len(array)] = array
+        return result
+
+    def of_matrix(array: np.ndarray, pad_width: int, constant_values: Any = 0) -> np.ndarray:
+        n_rows, n_columns = array.shape
+        result = np.full((n_rows + 2 * pad_width, n_columns + 2 * pad_width), constant_values, array.dtype)
+        result[pad_width : pad_width + n_rows, pad_width : pad_width + n_columns] = array
+        return result
+
+    return {1: of_vector, 2: of_matrix}.get(array.ndim)
+
+
+@replaces(itertools.combinations)
+@compiled_only
+def unordered_pairs(items: Any, n: Any) -> Any:
+    def of_two(items: Any, n: int) -> list:
+        if n != 2:
+            raise ValueError("`combinations` is compiled for pairs only")
+        given = list_of(items)
+        return [(given[i], given[k]) for i in range(len(given)) for k in range(i + 1, len(given))]
+
+    return of_two

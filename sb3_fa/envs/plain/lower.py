@@ -38,6 +38,7 @@ def lowered(translation: Translation, trial: Trial) -> list[Function]:
 class _Lowering(ast.NodeTransformer):
     def __init__(self, translation: Translation, trial: Trial, file: str) -> None:
         self._translation, self._trial, self._file, self._line = translation, trial, file, 0
+        self._has_none = any(isinstance(kind, types.Optional) for kind in trial.fields.values())
         kinds = "".join(map(str, trial.fields.values()))
         self._kept_shapes = {shape for shape in trial.held.attributes if objects.label_of(shape) in kinds}
         self._values = {
@@ -164,6 +165,10 @@ class _Lowering(ast.NodeTransformer):
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
         self.generic_visit(node)
+        # Numba does not see that a test for None has ruled that out.
+        if self._has_none and isinstance(node.slice, ast.Name | ast.Attribute):
+            node.slice = ast.copy_location(self._call(runtime.present, index := node.slice), index)
+            vars(node.slice)["site"] = getattr(index, "site", -1)
         if tables := list(filter(is_table, self._seen(node.value))):
             if isinstance(node.ctx, ast.Load) and hasattr(tables[0], "__missing__"):
                 kind, method = self._kind_of(tables).value_type, "get" if isinstance(tables[0], collections.Counter) else "setdefault"
@@ -262,6 +267,7 @@ class _Lowering(ast.NodeTransformer):
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
         for part in ast.walk(node):
+            self._has_none |= isinstance(part, ast.Compare) and isinstance(part.ops[0], ast.Is | ast.IsNot)
             if isinstance(part, ast.If):
                 part.parameters = {argument.arg for argument in node.args.args}  # type: ignore[attr-defined]
         return self.generic_visit(node)
@@ -310,6 +316,8 @@ class _Lowering(ast.NodeTransformer):
             return self._typed_list(node, None)
         if function in (np.array, np.asarray, *_JOINS) and isinstance(node.args[0], ast.List):
             node.args[0] = _as_tuple(node.args[0])
+        for star in (arg for arg in node.args if isinstance(arg, ast.Starred) and not self._is(arg.value, tuple)):
+            star.value = self._as_long_as_seen(star.value, self._seen(star.value))
         self.generic_visit(node)
         if isinstance(node.func, ast.Attribute):
             return self._method(node, node.func.value, node.func.attr)
@@ -373,12 +381,15 @@ class _Lowering(ast.NodeTransformer):
             else node
         )
 
+    def _as_long_as_seen(self, items: ast.expr, values: list) -> ast.expr:
+        if len(lengths := set(map(len, values))) != 1:
+            raise Refusal("It makes a tuple whose length varies, or is never seen", "Use a list, or write it out")
+        return self._call(runtime.tuple_of(lengths.pop()), items)
+
     def _of_items(self, node: ast.Call, function: Callable, keywords: dict[Any, ast.expr]) -> ast.expr:
         items, key = node.args[0], keywords.get("key")
         if function is tuple:
-            if len(lengths := {len(value) for value in self._seen(node) or self._seen(items)}) != 1:
-                raise Refusal("It makes a tuple whose length varies, or is never seen", "Use a list, or write it out")
-            return self._call(runtime.tuple_of(lengths.pop()), items)
+            return self._as_long_as_seen(items, self._seen(node) or self._seen(items))
         if function is sorted:
             kept, is_reversed = self._translation.temporary(), keywords.get("reverse", False)
             result = self._call(runtime.ordered, name(kept), _scores(key, kept) if key else name(kept), is_reversed)

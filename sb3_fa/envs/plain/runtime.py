@@ -168,6 +168,23 @@ def as_float(number: Any) -> Any:
     )
 
 
+@compiled_only
+def present(value: Any) -> Any:
+    """It is a `TypeError` if it is None."""
+    kind = getattr(value, "type", None)
+    return (lambda value: cast(value, kind)) if isinstance(value, types.Optional) else lambda value: value
+
+
+@intrinsic
+def cast(_context: object, value: types.Type, kind: types.Type) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: list[Any]) -> Any:
+        result = context.cast(builder, args[0], value, signature.return_type)
+        context.nrt.incref(builder, signature.return_type, result)
+        return result
+
+    return kind.instance_type(value, kind), generate
+
+
 def _leaf(kind: types.Type) -> types.Type:
     return kind if rank(kind) is not None else _leaf(item_of(kind))
 

@@ -14,7 +14,7 @@ from numba.extending import intrinsic, overload
 from sb3_fa.envs.plain.kinds import rank
 from sb3_fa.envs.plain.known import record_name
 from sb3_fa.envs.plain.objects import ObjectType
-from sb3_fa.envs.plain.runtime import array_of, compiled_only, jitable, list_of
+from sb3_fa.envs.plain.runtime import array_of, cast, compiled_only, jitable, list_of, present
 
 #: The last assignments that did not fit their fields: the field's name, and the type of the value.
 misfits: list[tuple[str, types.Type]] = []
@@ -124,15 +124,14 @@ def converted(value: Any, kind: Any) -> Any:
     if isinstance(target, types.Optional):
         inner = target.type
         if value == types.none or value == target:
-            return lambda value, kind: _cast(value, target)
+            return lambda value, kind: cast(value, target)
         if isinstance(value, types.Optional):
-            return lambda value, kind: _cast(None, target) if value is None else _cast(converted(value, inner), target)
-        return lambda value, kind: _cast(converted(value, inner), target)
+            return lambda value, kind: cast(None, target) if value is None else cast(converted(value, inner), target)
+        return lambda value, kind: cast(converted(value, inner), target)
     if rank(target) is not None:
         return lambda value, kind: target(value)
     if isinstance(value, types.Optional):
-        inner = value.type
-        return lambda value, kind: converted(_cast(value, inner), kind)
+        return lambda value, kind: converted(present(value), kind)
     item = getattr(target, "dtype", None)
     if isinstance(target, types.Array) and (not isinstance(value, types.Array) or value.dtype != item):
         return lambda value, kind: array_of(value, item)
@@ -142,16 +141,6 @@ def converted(value: Any, kind: Any) -> Any:
         first, rest = target[0], types.Tuple(target.types[1:])
         return lambda value, kind: (converted(value[0], first),) + converted(value[1:], rest)  # noqa: RUF005
     return lambda value, kind: value
-
-
-@intrinsic
-def _cast(_context: object, value: types.Type, kind: types.Type) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: list[Any]) -> Any:
-        result = context.cast(builder, args[0], value, signature.return_type)
-        context.nrt.incref(builder, signature.return_type, result)
-        return result
-
-    return kind.instance_type(value, kind), generate
 
 
 def stored(value: object, kind: object, field: str) -> None:

@@ -384,12 +384,8 @@ class _Translator(Calls):
                 ends = ast.Slice(ast.Constant(stars[0]), ast.Constant(-n_after) if n_after else None)
                 parts.insert(stars[0], translation.apply(list, ast.Subscript(items, ends)))
                 target = ast.Tuple([part.value if isinstance(part, ast.Starred) else part for part in target.elts])
-            elif (
-                isinstance(value, Known)
-                and len(value.value) == len(target.elts)
-                and all(isinstance(i, Known) for i in self.items(value))
-            ):
-                parts = self.items(value)
+            elif isinstance(value, Known) and len(value.value) == len(target.elts):
+                parts = [self._kept(item, statements) for item in self.items(value)]
             else:
                 names = [translation.temporary() for _ in target.elts]
                 unpacked = ast.Tuple([ast.Name(each, ast.Store()) for each in names], ast.Store())
