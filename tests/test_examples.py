@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks import own_envs
+
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
 
@@ -17,6 +19,15 @@ def test_lstd_agrees_with_rollouts_of_stock_ppo():
 def test_lstdq_finds_a_stock_dqns_exact_value_from_its_buffer():
     result = runpy.run_path(EXAMPLES / "evaluate_from_replay.py")
     assert 0.1 < result["exact"] == pytest.approx(result["critic"].value(0), abs=0.06)
+
+
+@pytest.mark.parametrize(("name", "bins", "share"), [("Inventory", None, 0.95), ("Battery", 5, 1.2)])
+def test_the_default_tiles_do_as_well_as_a_tuned_rule(name, bins, share):
+    example = runpy.run_path(EXAMPLES / f"{name.lower()}.py")
+    rule = example["base_stock"]([86, 26]) if bins is None else example["thresholds"]([60, 88])
+    model = own_envs.default_tiles(example[name], seed=0)
+    ours = example["mean_profit"](lambda batch: model.predict(batch, deterministic=True)[0], 10**6, 50)
+    assert ours >= share * example["mean_profit"](rule, 10**6, 50) > 0
 
 
 def test_the_notebook_trains_and_evaluates():

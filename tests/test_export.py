@@ -25,7 +25,11 @@ def observations(space, n=2000):
     """A batch. Its continuous parts overstep their bounds."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
         parts = space.spaces
-        return {k: observations(v, n) for k, v in parts.items()} if isinstance(parts, dict) else tuple(observations(v, n) for v in parts)
+        return (
+            {k: observations(v, n) for k, v in parts.items()}
+            if isinstance(parts, dict)
+            else tuple(observations(v, n) for v in parts)
+        )
     if isinstance(space, spaces.Box) and space.dtype.kind == "f":
         shares = np.random.default_rng(1).uniform(-0.1, 1.1, (n, *space.shape))
         return (space.low + shares * (space.high - space.low)).astype(space.dtype)
@@ -89,7 +93,8 @@ def test_linear_features(policy, space, options):
 
 
 @pytest.mark.parametrize(
-    ("actions", "bins"), [(POWER, [5, 2]), (spaces.MultiDiscrete([2, 3], start=[10, -1]), None), (spaces.MultiBinary(3), None)]
+    ("actions", "bins"),
+    [(POWER, [5, 2]), (spaces.MultiDiscrete([2, 3], start=[10, -1]), None), (spaces.MultiBinary(3), None)],
 )
 def test_joint_actions_are_the_envs_own(actions, bins):
     model = with_random_weights(QLearning("TilePolicy", Noise(BOX, actions), action_bins=bins))
@@ -101,7 +106,8 @@ def test_joint_actions_are_the_envs_own(actions, bins):
 def test_unvisited_tiles_take_no_room_and_keep_their_ties():
     space = spaces.Box(0, 1, (6,))
     model = Sarsa("TilePolicy", Noise(space), policy_kwargs={"initial_value": 7.0}, seed=0).learn(3000)
-    assert len(file := exported(model)) < model.policy.weights.nbytes / 4
+    file = exported(model)
+    assert len(file) < model.policy.weights.nbytes / 4
     assert_agrees(model, file, observations(space))
 
 

@@ -78,7 +78,7 @@ def make_compiled_vec_env(
 
     def new_env() -> gym.Env:
         if isinstance(env_id, str | EnvSpec):
-            return gym.make(env_id, **kwargs | ({} if limit is None else {"max_episode_steps": limit}))
+            return gym.make(env_id, **{"max_episode_steps": limit, **kwargs})
         env = (
             copy.deepcopy(env_id)
             if isinstance(env_id, gym.Env) and not kwargs

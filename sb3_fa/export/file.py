@@ -41,7 +41,9 @@ def export_model(model: Any, path: Destination, action_masks: bool = False) -> N
         _check_is_ours(model, name)
     normalizer = observation_normalizer(model)
     if normalizer is None and model.env is None and seems_normalized(vars(model), lambda: None):
-        raise ValueError("The model learnt through `VecNormalize`. Load it with that env, so that it has the statistics.")
+        raise ValueError(
+            "The model learnt through `VecNormalize`. Load it with that env, so that it has the statistics."
+        )
     env = model.env if normalizer is not None and model.get_vec_normalize_env() else None
     while isinstance(env, VecEnvWrapper) and env is not normalizer:
         if not isinstance(env, _KEEP_OBSERVATIONS) and not (type(env) is VecTransposeImage and env.skip):
@@ -63,7 +65,9 @@ def export_policy(
     raw = _examples(policy, layout, normalizer)
     shown = raw if normalizer is None else normalizer.normalize_obs(raw)
     if isinstance(policy, FeaturePolicy):
-        flat = [t.astype(np.float64).each_as(at.stop - at.start) for t, (*_, at) in zip(parts, layout.parts, strict=True)]
+        flat = [
+            t.astype(np.float64).each_as(at.stop - at.start) for t, (*_, at) in zip(parts, layout.parts, strict=True)
+        ]
         q, expected = linear_values(policy, graph.node("Concat", *flat, axis=1)), policy.q_values(shown)
     else:
         network = Network(policy, layout)

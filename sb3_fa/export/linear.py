@@ -29,7 +29,10 @@ def _rows_of(table: np.ndarray, indices: Tensor) -> Tensor:
     is_own = (table != np.median(table[:: len(table) // 1000 + 1], axis=0)).any(axis=1)
     if is_own.mean() < 0.5:
         places = np.where(is_own, is_own.cumsum(), 0).astype(np.int32)
-        indices, table = indices.graph.node("Gather", places, indices), np.vstack([table[is_own.argmin()], table[is_own]])
+        indices, table = (
+            indices.graph.node("Gather", places, indices),
+            np.vstack([table[is_own.argmin()], table[is_own]]),
+        )
     return indices.graph.node("Gather", table, indices)
 
 

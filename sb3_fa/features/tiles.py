@@ -12,8 +12,8 @@ from sb3_fa.jit import jit_methods
 
 #: The most features that get a table entry each. Beyond it, tiles are hashed into a table of this size.
 LARGEST_EXACT_TABLE = 2**20
-# Beyond this and `MOST_JOINT_DIMENSIONS`, a joint tile is hardly ever visited twice.
-_MOST_JOINT_CELLS = 4096
+# In dimensions and in cells. Beyond both, a joint tile is hardly ever visited twice; or, in control, with each action.
+_JOINT_LIMITS, _SMALL_LIMITS = (MOST_JOINT_DIMENSIONS, 4096), (3, 2048)
 _MOST_PAIRS, _MOST_GROUPS = 128, 1024
 # Columns of `Tiles.axes`.
 _DIMENSION, _N_TILES, _STRIDE, _WRAPS, _FIRST_TILING = range(5)
@@ -66,10 +66,10 @@ class Tiles(NamedTuple):
         return 1.0
 
 
-def default_groups(n_cells: Sequence[int]) -> list[Sequence[int]]:
+def default_groups(n_cells: Sequence[int], are_small: bool = False) -> list[Sequence[int]]:
     """The dimensions to tile together, from the number of cells that each one is cut into."""
-    size = len(n_cells)
-    if size <= MOST_JOINT_DIMENSIONS or np.log2(n_cells).sum() <= math.log2(_MOST_JOINT_CELLS):
+    size, (most_dimensions, most_cells) = len(n_cells), _SMALL_LIMITS if are_small else _JOINT_LIMITS
+    if size <= most_dimensions or np.log2(n_cells).sum() <= math.log2(most_cells):
         return [range(size)]
     if size > _MOST_PAIRS:
         return [part.tolist() for part in np.array_split(range(size), min(size, _MOST_GROUPS))]

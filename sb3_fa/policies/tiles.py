@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch as th
@@ -25,6 +25,7 @@ class TilePolicy(FeaturePolicy):
     :param n_tilings: how many shifted grids cover each group of dimensions.
     :param n_tiles: tiles across the range of a dimension: one number, or one per dimension.
     :param groups: lists of the dimensions that are tiled together. By default all of them or, beyond six, pairs.
+        "small" makes pairs beyond three, which suits control on most tasks.
     :param wrap: the dimensions whose range is a circle: their indices, or True or False for each.
     :param hash_size: hash the tiles into this many features. By default only a table over 2**20 is hashed.
     """
@@ -36,7 +37,7 @@ class TilePolicy(FeaturePolicy):
         *args: Any,
         n_tilings: int = 8,
         n_tiles: int | Sequence[int] = _N_TILES,
-        groups: Sequence[Sequence[int]] | None = None,
+        groups: Sequence[Sequence[int]] | Literal["small"] | None = None,
         wrap: bool | Sequence[bool] | Sequence[int] | None = None,
         hash_size: int | None = None,
         **kwargs: Any,
@@ -50,6 +51,10 @@ class TilePolicy(FeaturePolicy):
         if groups is None:
             groups = default_groups(_cells(self.layout, tile_counts))
             self.has_default_pairs = len(groups) > 1
+        elif isinstance(groups, str):
+            if groups != "small":
+                raise ValueError(f"`groups` takes lists of dimensions, or 'small', not {groups!r}.")
+            groups = default_groups(_cells(self.layout, tile_counts), are_small=True)
         else:
             groups = [_dimensions("groups", group, size) for group in groups]
         if not groups or not all(groups):

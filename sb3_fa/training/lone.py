@@ -42,7 +42,7 @@ class LoneEnv:
         # Each value passes through the VecEnv's buffer, for its type.
         now = step.observations[NOW, 0]
         self._copies = [(key, env.buf_obs[key], env.buf_obs[key].ravel(), now[at]) for key, _, at in layout.parts]
-        self._views = [array.data for array in (env.buf_rews, step.rewards, step.actions)]
+        self._views: list[Any] = [array.data for array in (env.buf_rews, step.rewards, step.actions)]
 
     def run(
         self, observe: Callable[[], int], progress: Progress, last_timestep: int, interrupts: Interrupts
@@ -51,13 +51,21 @@ class LoneEnv:
 
         Returns that step's action, and the learner's status if it has observed the step.
         """
-        monitor, listed, table, copies, is_composite = self._monitor, self._listed, self._table, self._copies, self._is_composite
+        monitor, listed, table, copies, is_composite = (
+            self._monitor,
+            self._listed,
+            self._table,
+            self._copies,
+            self._is_composite,
+        )
         take_step, note_reward, (narrow, wide, chosen) = monitor.env.step, monitor.rewards.append, self._views
         timestep, status = progress.timesteps + 1, None
         try:
             while True:
                 index = chosen[0]
-                observation, reward, terminated, truncated, _ = result = take_step(listed[index] if listed else table[index].copy())
+                observation, reward, terminated, truncated, _ = result = take_step(
+                    listed[index] if listed else table[index].copy()
+                )
                 if terminated or truncated or timestep == last_timestep or interrupts.is_pending:
                     break
                 for key, buffer, flat, row in copies:

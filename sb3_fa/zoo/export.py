@@ -21,7 +21,9 @@ def run(args: argparse.Namespace) -> None:
     with open_checkpoint(source) as checkpoint:
         names, evaluates = checkpoint.header.get("algorithms", ()), is_evaluator(checkpoint)
     if names and not hasattr(algorithms, names[0]):
-        raise ValueError(f"{source} was saved by {names[0]}, which may act in its own way. Use its `load` and `export`.")
+        raise ValueError(
+            f"{source} was saved by {names[0]}, which may act in its own way. Use its `load` and `export`."
+        )
     if not evaluates:
         agent = load_agent(source, args.vec_normalize)
         export_policy(agent.policy, out, agent.normalizer, args.action_masks)

@@ -107,7 +107,9 @@ def _create_envs(
         raise ValueError("`compile_env` does not combine with wrappers, `frame_stack`, `monitor_kwargs` or --vec-env.")
     if is_bare:
         template = gym.make(manager.env_name.gym_id, **env_kwargs)
-        if isinstance(env := (compiled if must_compile else compiled_if_possible)(template, n_envs, monitor_dir), VecEnv):
+        if isinstance(
+            env := (compiled if must_compile else compiled_if_possible)(template, n_envs, monitor_dir), VecEnv
+        ):
             env.seed(manager.seed)
             return manager._maybe_normalize(env, eval_env)
         template.close()

@@ -1,4 +1,3 @@
-# The stored next actions are those of older policies, so the buffers are small.
 default:
   policy: MlpPolicy
   policy_kwargs: {layer_norm: true, scaled: true}

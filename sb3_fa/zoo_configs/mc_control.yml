@@ -1,7 +1,8 @@
 default:
   policy: TilePolicy
-  n_timesteps: 1_000_000
-  learning_rate: lin_0.05
+  n_timesteps: 2_000_000
+  learning_rate: lin_0.03
+  policy_kwargs: {groups: small}
 
 CartPole-v1:
   policy: TilePolicy

@@ -1,7 +1,10 @@
 default:
   policy: TilePolicy
-  n_timesteps: 500_000
+  n_timesteps: 2_000_000
   learning_rate: lin_0.3
+  # Without it, Q-learning diverges on several groups of tiles.
+  correction: tdrc
+  policy_kwargs: {groups: small}
 
 MountainCar-v0:
   policy: TilePolicy

@@ -1,8 +1,9 @@
 default:
   policy: TilePolicy
-  n_timesteps: 500_000
+  n_timesteps: 2_000_000
   learning_rate: lin_0.3
   n_steps: 4
+  policy_kwargs: {groups: small}
 
 MountainCar-v0:
   policy: TilePolicy

@@ -88,7 +88,7 @@ def test_an_exported_q_net_gives_the_same_values(case):
 @pytest.mark.filterwarnings("ignore")
 def test_what_a_graph_cannot_hold_is_refused():
     example = (th.zeros(1, 2),)
-    with pytest.raises(ValueError, match="Use `model.export`"):
+    with pytest.raises(ValueError, match="cannot follow"):
         th.onnx.export(Wrapped(new(*LINEAR[0]).policy), example, io.BytesIO(), dynamo=False)
     with pytest.raises(ValueError, match="deterministic=True"):
         th.export.export(Wrapped(new(*NETWORKS[0]).policy, deterministic=False), example)

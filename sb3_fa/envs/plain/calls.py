@@ -6,7 +6,6 @@ import copy
 import enum
 import heapq
 import inspect
-import math
 import warnings
 from collections.abc import Mapping
 from types import FunctionType
@@ -25,7 +24,7 @@ from sb3_fa.envs.plain.translation import call, name
 
 #: Worked out at once if all their arguments are known.
 _OF_ANY_VALUE = {bool, callable, hasattr, isinstance, len, type}
-_OF_LITERALS = {abs, divmod, float, int, max, min, pow, range, round, str, sum, tuple}
+_OF_LITERALS = {abs, complex, divmod, float, int, max, min, pow, range, round, str, sum, tuple}
 _BUILTINS = {*_OF_ANY_VALUE, *_OF_LITERALS, all, any, enumerate, list, reversed, set, sorted, zip} - {callable, type}
 _CONTAINERS = collections.deque, collections.defaultdict, collections.Counter
 _CONTAINERS += heapq.heapify, heapq.heappop, heapq.heappush, heapq.heappushpop, heapq.heapreplace  # type: ignore[assignment]
@@ -38,11 +37,19 @@ class Calls(Classes):
         callee = self.value(node.func)
         if isinstance(callee, Known) and callee.value in (warnings.warn, gym.logger.warn):
             return Known(None)
+        if (
+            isinstance(callee, Known)
+            and callee.value in (any, all, next)
+            and isinstance(node.args[0], ast.GeneratorExp)
+        ):
+            # Compiled, it would run to its end.
+            if self._has_effects(node.args[0], self.function, self.known, (None,)):
+                raise Refusal("It draws or changes something in a generator that may stop early", "Use a loop")
         if isinstance(callee, Known) and callee.value in (map, filter):
             return self.value(self._as_comprehension(node, callee.value is map))
         if isinstance(callee, Known) and getattr(callee.value, "__qualname__", "") == "dict.fromkeys":
-            key, (keys, value, *_) = self.translation.temporary(), [*map(ast.unparse, node.args), "None"]
-            return self.value(_parsed(f"{{{key}: {value} for {key} in ({keys})}}", node))
+            key, (keys, filling, *_) = self.translation.temporary(), [*map(ast.unparse, node.args), "None"]
+            return self.value(_parsed(f"{{{key}: {filling} for {key} in ({keys})}}", node))
         args, keywords = self.elements(node.args), dict[str, Value]()
         for keyword in node.keywords:
             value = self.value(keyword.value)
@@ -176,7 +183,7 @@ class Calls(Classes):
         if (
             function in (*_BUILTINS, *_CONTAINERS, *REPLACEMENTS)
             or is_record
-            or module.partition(".")[0] in ("numpy", math.__name__)
+            or module.partition(".")[0] in ("numpy", "math", "cmath")
         ):
             return self._referred(function, args, keywords)
         what = f"{'' if module == 'builtins' else f'{module}.'}{getattr(function, '__qualname__', function)}"
@@ -187,8 +194,8 @@ class Calls(Classes):
             return call(
                 self.translation.refer(function),
                 self.translation.expression(args[0]),
-                self.translation.refer(args[1].value),
-            )  # type: ignore[union-attr]
+                self.translation.refer(args[1].value),  # type: ignore[union-attr]
+            )
         if isinstance(key := keywords.get("key"), Known | ast.Attribute):
             item = self.translation.temporary()
             result = self.translation.expression(self.call_value(key, [name(item)], {}))
@@ -229,11 +236,13 @@ class Calls(Classes):
             }:
                 return True
             callee = _resolved(part.func, function.__globals__ | scope) if isinstance(part, ast.Call) else None
-            inner = getattr(callee, "__func__", callee)
+            inner: Any = getattr(callee, "__func__", callee)
             if isinstance(getattr(callee, "__self__", None), np.random.Generator):
                 return True
             if is_followed(inner, self.translation.packages) and inner not in callers:
-                owner = {inner.__code__.co_varnames[0]: Known(callee.__self__)} if inspect.ismethod(callee) else {}
+                owner: dict[str, Value] = (
+                    {inner.__code__.co_varnames[0]: Known(callee.__self__)} if inspect.ismethod(callee) else {}
+                )
                 if self._has_effects(ast.Module(body_of(inner), []), inner, owner, (*callers, inner)):
                     return True
         return False

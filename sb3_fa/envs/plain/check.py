@@ -79,7 +79,9 @@ _UNLIKE, _CLOSE, _SAME = range(3)
 def _likeness(ours: Any, theirs: Any) -> int:
     if isinstance(theirs, dict) or shape_of(theirs):
         ours, theirs = (attributes_of(value) if value is not None else {} for value in (ours, theirs))
-        return _likeness([ours[key] for key in theirs], list(theirs.values())) if ours.keys() == theirs.keys() else _UNLIKE
+        return (
+            _likeness([ours[key] for key in theirs], list(theirs.values())) if ours.keys() == theirs.keys() else _UNLIKE
+        )
     if isinstance(theirs, set | frozenset):
         return _SAME * (set(ours) == theirs)
     if isinstance(theirs, np.ndarray) and np.shape(ours) == theirs.shape:
@@ -89,6 +91,8 @@ def _likeness(ours: Any, theirs: Any) -> int:
     if isinstance(theirs, (*LISTS, tuple, np.ndarray)):
         is_as_long = isinstance(ours, list | tuple | np.ndarray) and len(ours) == len(theirs)
         return min(map(_likeness, ours, theirs, strict=True), default=_SAME) if is_as_long else _UNLIKE
+    if isinstance(theirs, complex):
+        return _likeness([ours.real, ours.imag], [theirs.real, theirs.imag])
     if isinstance(theirs, float | np.floating) and isinstance(ours, int | float | np.number) and ours != float(theirs):
         return _CLOSE * (
             math.isclose(ours, theirs, rel_tol=100 * TOLERANCE, abs_tol=TOLERANCE)

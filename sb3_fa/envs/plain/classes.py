@@ -8,13 +8,13 @@ from types import FunctionType
 from typing import Any
 
 from sb3_fa.envs.plain import objects
-from sb3_fa.envs.plain.expressions import Expressions
+from sb3_fa.envs.plain.displays import Displays
 from sb3_fa.envs.plain.known import Known, Value
 from sb3_fa.envs.plain.source import Refusal, is_followed
 from sb3_fa.envs.plain.translation import call
 
 
-class Classes(Expressions):
+class Classes(Displays):
     @abstractmethod
     def call_value(self, callee: Value, args: list[Value], keywords: dict[str, Value]) -> Value: ...
 

@@ -16,7 +16,7 @@ from numba.extending import intrinsic
 from sb3_fa.envs.plain.kinds import rank
 from sb3_fa.envs.plain.runtime import array_of, as_array, compiled_only, jitable
 
-binding.load_library_permanently(np.random._generator.__file__)  # type: ignore[attr-defined]
+binding.load_library_permanently(np.random._generator.__file__)
 _INT, _FLOAT = types.int64, types.float64
 _BAD = "a distribution is given a parameter outside its range"
 

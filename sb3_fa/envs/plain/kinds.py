@@ -17,7 +17,7 @@ from sb3_fa.envs.plain.source import Refusal
 LISTS = list, collections.deque, set, frozenset
 #: The items of a list that has always been empty.
 UNKNOWN = types.undefined
-_RANKS = types.Boolean, types.Integer, types.Float
+_RANKS = types.Boolean, types.Integer, types.Float, types.Complex
 
 
 class Table(types.Type):
@@ -84,13 +84,13 @@ def kind_of(value: Any, held: Held) -> types.Type:
         return types.unicode_type
     if isinstance(value, int) and not isinstance(value, bool):
         return types.int64
-    if value is None or isinstance(value, bool | float | np.number | np.bool_):
+    if value is None or isinstance(value, bool | float | complex | np.number | np.bool_):
         return numba.typeof(value)
     raise Refusal(f"An attribute holds a {type(value).__name__}", "Keep to numbers, text, tuples, arrays and lists")
 
 
 def kind_of_all(values: Iterable[object], held: Held) -> types.Type:
-    distinct = {type(v) if isinstance(v, int | float | str | np.generic) else id(v): v for v in values}
+    distinct = {type(v) if isinstance(v, int | float | complex | str | np.generic) else id(v): v for v in values}
     return functools.reduce(merged, dict.fromkeys(kind_of(value, held) for value in distinct.values()), UNKNOWN)
 
 
@@ -143,5 +143,3 @@ def completed(kind: types.Type) -> types.Type:
     if isinstance(kind, types.BaseTuple):
         return _tuple_of(list(map(completed, kind.types)), getattr(kind, "instance_class", tuple))
     return types.float64 if kind == UNKNOWN else kind
-
-

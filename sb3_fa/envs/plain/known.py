@@ -13,7 +13,7 @@ import numpy as np
 
 from sb3_fa.envs.plain.source import Refusal
 
-SCALARS = bool, int, float, str, type(None), np.number, np.bool_, enum.Enum
+SCALARS = bool, int, float, complex, str, type(None), np.number, np.bool_, enum.Enum
 #: Those that may change in place. Compiled code holds all but arrays as lists.
 CONTAINERS = np.ndarray, list, collections.deque, set, frozenset
 _LONGEST_LITERAL = 64
@@ -26,7 +26,7 @@ class Path:
 
     root: Any = dataclasses.field(default=None, compare=False)
     root_id: int = 0
-    steps: tuple[tuple[bool, Hashable], ...] = ()
+    steps: tuple[tuple[bool, Any], ...] = ()
 
     @classmethod
     def at(cls, root: object) -> Path:
@@ -36,9 +36,9 @@ class Path:
         return Path(self.root, self.root_id, (*self.steps, (is_attribute, key)))
 
     def read(self, env: object, n_steps: int | None = None) -> Any:
-        value = env if self.root is None else self.root
+        value: Any = env if self.root is None else self.root
         for is_attribute, key in self.steps[:n_steps]:
-            value = getattr(value, key) if is_attribute else value[key]  # type: ignore[arg-type, index]
+            value = getattr(value, key) if is_attribute else value[key]
         return value
 
     def get(self, env: object) -> Any:
@@ -49,7 +49,7 @@ class Path:
 
     def write(self, env: object, value: object) -> None:
         owner, (is_attribute, key) = self.read(env, -1), self.steps[-1]
-        setattr(owner, key, value) if is_attribute else owner.__setitem__(key, value)  # type: ignore[arg-type]
+        setattr(owner, key, value) if is_attribute else owner.__setitem__(key, value)
 
     def __str__(self) -> str:
         steps = "".join(f".{key}" if is_attribute else f"[{key!r}]" for is_attribute, key in self.steps)
@@ -83,6 +83,11 @@ def is_literal(value: object) -> bool:
     if isinstance(value, tuple):
         return type(value) is tuple and len(value) <= _LONGEST_LITERAL and all(map(is_literal, value))
     return isinstance(value, SCALARS)
+
+
+def is_plain_value(known: Known) -> bool:
+    """Whether a variable can hold it as well."""
+    return known.value is not None and is_literal(known.value)
 
 
 def is_member(value: object) -> bool:

@@ -2,6 +2,7 @@
 
 import bisect
 import builtins
+import cmath
 import itertools
 import math
 import statistics
@@ -10,7 +11,19 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from sb3_fa.envs.plain.runtime import array_of, as_array, as_vector, compiled_only, finite, is_absent, jitable, list_of, multiply, norm, replaces
+from sb3_fa.envs.plain.runtime import (
+    array_of,
+    as_array,
+    as_vector,
+    compiled_only,
+    finite,
+    is_absent,
+    jitable,
+    list_of,
+    multiply,
+    norm,
+    replaces,
+)
 
 #: Those that take an `axis`, for which `ALONG` stands in.
 REDUCTIONS = {
@@ -127,6 +140,12 @@ def truncated_rest(a: float, b: float) -> float:
 def nearest_rest(a: float, b: float) -> float:
     rest = truncated_rest(a, 2 * b)
     return rest - b * np.rint(rest / b)
+
+
+@replaces(cmath.rect)
+@jitable
+def from_polar(length: float, angle: float) -> complex:
+    return complex(length * math.cos(angle), length * math.sin(angle))
 
 
 @replaces(math.cbrt)

@@ -48,7 +48,7 @@ def as_kind(value: Any, kind: types.Type, objects: dict[int, list]) -> Any:
     if merged(kind, own) != kind and (rank(kind) is None or rank(kind) != rank(own)):
         raise TypeError(f"{value!r} is no {kind}")
     if isinstance(kind, types.Array):
-        return np.require(value, as_dtype(kind.dtype), "WC" if kind.layout == "C" else "W")
+        return np.require(value, as_dtype(kind.dtype), ["W", "C"] if kind.layout == "C" else ["W"])
     if is_member(value):
         return value
     return str(value) if kind == types.unicode_type else as_dtype(kind).type(value).item()
@@ -93,6 +93,11 @@ def like(value: Any, before: object, kind: types.Type) -> Any:
         (table := copy.copy(before)).clear()
         dict.update(table, value)
         return table
-    if isinstance(kind, types.List) and isinstance(before, list) and before and isinstance(before[0], collections.deque):
+    if (
+        isinstance(kind, types.List)
+        and isinstance(before, list)
+        and before
+        and isinstance(before[0], collections.deque)
+    ):
         return [collections.deque(item, before[0].maxlen) for item in value]
     return as_dtype(kind).type(value) if isinstance(before, np.generic) and rank(kind) is not None else value

@@ -48,7 +48,9 @@ def _spilled(node: ast.expr, before: list[ast.stmt], temporary: Callable[[], str
         outcomes = (others, first) if isinstance(node.op, ast.And) else (first, others)
         return _spilled(ast.IfExp(first, *outcomes), before, temporary)
     if isinstance(node, ast.ListComp | ast.Lambda) or any(map(_has_named, getattr(node, "comparators", [])[1:])):
-        raise Refusal("It has `:=` in a comprehension, a lambda or a chain of comparisons", "Use a loop, or a statement")
+        raise Refusal(
+            "It has `:=` in a comprehension, a lambda or a chain of comparisons", "Use a loop, or a statement"
+        )
     node = copy.deepcopy(node)
     operands = [part for part in ast.iter_child_nodes(node) if isinstance(part, ast.expr)]
     last = max((i for i, part in enumerate(operands) if _has_named(part)), default=None)
@@ -58,8 +60,13 @@ def _spilled(node: ast.expr, before: list[ast.stmt], temporary: Callable[[], str
     new = {
         id(part): assigned(temporary(), part, before) if i < last else _spilled(part, before, temporary)
         for i, part in enumerate(operands[: last + 1])
-        if _has_named(part) or not (isinstance(part, ast.Constant) or part is getattr(node, "func", None) or getattr(part, "id", "")[:1] == "_")
+        if _has_named(part)
+        or not (
+            isinstance(part, ast.Constant) or part is getattr(node, "func", None) or getattr(part, "id", "")[:1] == "_"
+        )
     }
     for field, value in ast.iter_fields(node):
-        setattr(node, field, [new.get(id(v), v) for v in value] if isinstance(value, list) else new.get(id(value), value))
+        setattr(
+            node, field, [new.get(id(v), v) for v in value] if isinstance(value, list) else new.get(id(value), value)
+        )
     return node

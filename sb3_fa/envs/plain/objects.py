@@ -19,7 +19,7 @@ from sb3_fa.linking import USERS_OPTIONS
 #: An object's class, or a dict's keys.
 type Shape = type | tuple[str, ...]
 
-_SPECIAL_METHODS = "__bool__ __len__ __eq__ __getattr__ __getattribute__ __setattr__".split()
+_SPECIAL_METHODS = ["__bool__", "__len__", "__eq__", "__getattr__", "__getattribute__", "__setattr__"]
 
 
 class Entries(dict):
@@ -35,7 +35,7 @@ def shape_of(value: object) -> Shape | None:
 def is_plain_class(cls: object) -> bool:
     if not isinstance(cls, type) or issubclass(cls, gym.Env | gym.Space | tuple | enum.Enum | Mapping):
         return False
-    return dataclasses.is_dataclass(cls) or is_followed(cls.__init__, set())  # type: ignore[misc]
+    return dataclasses.is_dataclass(cls) or is_followed(cls.__init__, set())
 
 
 def shapes_in(value: object) -> Iterator[Shape]:
@@ -60,7 +60,7 @@ def made(shape: Shape, names: tuple[str, ...], *values: object) -> Any:
     """A new object with these attributes. Its class has no say in that."""
     if isinstance(shape, tuple):
         return Entries(zip(names, values, strict=True))
-    result = object.__new__(shape)
+    result: object = object.__new__(shape)
     for key, value in zip(names, values, strict=True):
         object.__setattr__(result, key, value)
     return result
@@ -92,7 +92,7 @@ class ObjectType(types.StructRef):
         for method in (method for method in _SPECIAL_METHODS if isinstance(shape, type)):
             if is_followed(function := getattr(shape, method, None), set()) and function.__code__.co_filename[0] != "<":  # type: ignore[union-attr]
                 raise Refusal(f"{self.label} has its own `{method}`", "Use an ordinary method")
-        if dataclasses.is_dataclass(shape) and (options := shape.__dataclass_params__).eq:  # type: ignore[union-attr]
+        if dataclasses.is_dataclass(shape) and (options := shape.__dataclass_params__).eq:  # type: ignore[attr-defined]
             self.compared = tuple(field.name for field in dataclasses.fields(shape) if field.compare)
             self.is_ordered = options.order
         self.name = f"{self.label}{self._fields}{self.compared}{self.is_ordered}"
@@ -108,7 +108,11 @@ def address_of(_context: object, value: types.Type) -> Any:
         optional = context.make_helper(builder, value, args[0]) if isinstance(value, types.Optional) else None
         struct = context.make_helper(builder, getattr(value, "type", value), optional.data if optional else args[0])
         address = builder.ptrtoint(struct.meminfo, cgutils.intp_t)
-        return builder.select(cgutils.as_bool_bit(builder, optional.valid), address, address.type(0)) if optional else address
+        return (
+            builder.select(cgutils.as_bool_bit(builder, optional.valid), address, address.type(0))
+            if optional
+            else address
+        )
 
     is_object = value == types.none or isinstance(getattr(value, "type", value), ObjectType)
     return (types.intp(value), generate) if is_object else None

@@ -1,6 +1,7 @@
 """An env's machine code, and moving its fields between the Python object and that code."""
 
 import ast
+import collections
 import copy
 import functools
 import hashlib
@@ -8,7 +9,7 @@ import os
 import pickle
 import re
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -25,10 +26,11 @@ from sb3_fa.envs.plain.known import Path, signature_of
 from sb3_fa.envs.plain.lower import lowered
 from sb3_fa.envs.plain.moving import as_kind, has_objects, like, received, sent_kind
 from sb3_fa.envs.plain.objects import label_of
+from sb3_fa.envs.plain.script import script_for
 from sb3_fa.envs.plain.source import Place, Refusal
 from sb3_fa.envs.plain.translate import MASKS, RESET, STEP, translate
 from sb3_fa.envs.plain.translation import Function, Translation
-from sb3_fa.envs.plain.trial import Trial, defined, run_trial, script_for
+from sb3_fa.envs.plain.trial import Trial, defined, run_trial
 from sb3_fa.features.layout import Layout
 from sb3_fa.jit import address_of, specialise
 from sb3_fa.linking import USERS_OPTIONS
@@ -149,11 +151,13 @@ class Program:
     The outcome is the reward, and whether the episode has terminated or is truncated.
     """
 
-    def __init__(
-        self, translation: Translation, functions: list[Function], trial: Trial
-    ) -> None:
+    def __init__(self, translation: Translation, functions: list[Function], trial: Trial) -> None:
         env: Any = translation.env
-        self.mask_size, self.layout, self.action_layout = trial.mask_size, Layout(env.observation_space), Layout(env.action_space)
+        self.mask_size, self.layout, self.action_layout = (
+            trial.mask_size,
+            Layout(env.observation_space),
+            Layout(env.action_space),
+        )
         self._kinds = kinds = trial.fields
         self._shapes = {label_of(shape): shape for shape in trial.held.attributes}
         self._take_paths(translation)
@@ -171,13 +175,17 @@ class Program:
             "STATE": state.StateType(fields),
             "KINDS": types.Tuple(list(map(sent_kind, kinds.values()))),
         }
-        scope |= {each.__name__: each for each in (state.state_at, state.handle_of, state.unboxed, state.table_of, state.entry, runtime.write)}
+        scope |= {
+            each.__name__: each
+            for each in (state.state_at, state.handle_of, state.unboxed, state.table_of, state.entry, runtime.write)
+        }
         scope |= {f"{field}_kind": kind for field, kind in kinds.items()}
         # Numba keeps machine code beside a function's file, by its name.
         exec(compile(source.replace("DIGEST", digest), __file__, "exec"), scope)
         self._load, self._dump = (specialise(scope[f"{way}_{digest}"], 0, allocates=True) for way in ("load", "dump"))
-        arguments = scope[f"advance_{digest}"], 0, False, *np.zeros((3, 0)), np.zeros(0, bool)
-        self.advance, self.address = specialise(*arguments, allocates=True), address_of(*arguments, allocates=True)
+        advance, arguments = scope[f"advance_{digest}"], (0, False, *np.zeros((3, 0)), np.zeros(0, bool))
+        self.advance: Callable[..., None] = specialise(advance, *arguments, allocates=True)
+        self.address = address_of(advance, *arguments, allocates=True)
 
     def _take_paths(self, translation: Translation) -> None:
         self.fields, self.constants, self.variables = (
@@ -208,11 +216,13 @@ class Program:
         writes = []
         for key, part, columns in layout.parts:
             value = "seen" if key is None else f"entry(seen, {key!r})" if isinstance(key, str) else f"seen[{key}]"
-            writes.append(
-                f"write(observation, {columns.start}, {columns.stop - columns.start}, {value}, np.{part.dtype.type.__name__.replace('bool', 'bool_')})"
-            )
+            size, dtype = columns.stop - columns.start, part.dtype.type.__name__.replace("bool", "bool_")
+            writes.append(f"write(observation, {columns.start}, {size}, {value}, np.{dtype})")
         tables = {field for field, kind in self._kinds.items() if isinstance(kind, types.DictType)}
-        loads = (f"state.{f} = " + (f"table_of(values[{i}], {f}_kind)" if f in tables else f"values[{i}]") for i, f in enumerate(self._kinds))
+        loads = (
+            f"state.{f} = " + (f"table_of(values[{i}], {f}_kind)" if f in tables else f"values[{i}]")
+            for i, f in enumerate(self._kinds)
+        )
         dumps = (f"list(state.{f.name}.items()), " if f.name in tables else f"state.{f.name}, " for f in self.changing)
         return f"""
 def load_DIGEST(identity):
@@ -257,7 +267,9 @@ def advance_DIGEST(address, restarts, action, observation, outcome, mask):
         for field, value in zip(self.changing, self.dump(handle), strict=True):
             before = field.path.get(env)
             value = like(value, before, self._kinds[field.name])
-            if field.path in self.variables or not isinstance(before, LISTS):
+            if isinstance(before, frozenset) and field.path not in self.variables:
+                continue
+            if field.path in self.variables or not isinstance(before, list | set | collections.deque):
                 field.path.write(env, value)
             elif has_objects(self._kinds[field.name]) or value != before:  # others may hold this list too
                 before.clear()

@@ -154,6 +154,18 @@ def finite(number: Any) -> Any:
 
 
 @compiled_only
+def divisor(value: Any) -> Any:
+    """Python raises where NumPy and Numba give infinity or 0."""
+
+    def of_number(value: Any) -> Any:
+        if value == 0:
+            raise ZeroDivisionError("division by zero")
+        return value
+
+    return of_number if _is_number(value) else lambda value: value
+
+
+@compiled_only
 def finite_if_float(number: Any) -> Any:
     return (lambda number: finite(number)) if rank(number) == 2 else lambda number: number
 
@@ -325,74 +337,6 @@ def joined(first: Any, second: Any) -> Any:
         return result
 
     return of_numbers
-
-
-@replaces(builtins.reversed)
-@jitable
-def backwards(items: Any) -> list:
-    return list_of(items)[::-1]
-
-
-@jitable
-def ordered(items: Any, keys: Any, is_reversed: bool) -> list:
-    """By insertion, which compiles far sooner than Numba's sort."""
-    result, keys = list_of(items), list_of(keys)
-    for i in range(1, len(result)):
-        while i > 0 and (keys[i - 1] < keys[i] if is_reversed else keys[i] < keys[i - 1]):
-            result[i], result[i - 1], keys[i], keys[i - 1] = result[i - 1], result[i], keys[i - 1], keys[i]
-            i -= 1
-    return result
-
-
-@jitable
-def refill(items: list, others: list) -> None:
-    items[:] = others
-
-
-@jitable
-def best(items: Any, scores: Any, sign: int) -> Any:
-    """`max` or, with a sign of −1, `min`, by a key."""
-    place = 0
-    for i in range(1, len(scores)):
-        if scores[i] > scores[place] if sign > 0 else scores[i] < scores[place]:
-            place = i
-    return items[place]
-
-
-@replaces(builtins.set, builtins.frozenset)
-@jitable
-def distinct(items: Any) -> list:
-    given = list_of(items)
-    result = given[:0]
-    for item in given:
-        set_add(result, item)
-    return result
-
-
-@jitable
-def set_add(items: list, item: Any) -> None:
-    if item not in items:
-        items.append(item)
-
-
-@jitable
-def set_discard(items: list, item: Any) -> None:
-    if item in items:
-        items.remove(item)
-
-
-@jitable
-def trimmed(items: list, most: int, end: int) -> list:
-    """A deque loses from this `end` what is beyond its length."""
-    while len(items) > most:
-        items.pop(end)
-    return items
-
-
-@jitable
-def rotate(items: list, n: int = 1) -> None:
-    for _ in range(n % len(items) if items else 0):
-        items.insert(0, items.pop())
 
 
 @replaces(copy.copy, copy.deepcopy)

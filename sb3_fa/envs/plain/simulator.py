@@ -15,7 +15,7 @@ class PlainSimulator(NamedTuple):
     address: int  # of `Program.advance`
     handles: np.ndarray  # (n_envs,)
     step_limit: int
-    #: (n_actions, n_dimensions): what a learner's indices stand for. With no rows, `last_actions` are taken as they are.
+    #: (n_actions, n_dimensions): what a learner's indices stand for. With no rows, `last_actions` are taken.
     table: np.ndarray
     last_actions: np.ndarray  # (n_envs, n_dimensions)
     outcome: np.ndarray  # scratch

@@ -131,7 +131,7 @@ def _effects(node: ast.expr) -> ast.expr:
     if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr == "update":
         parts = [*node.args, *(keyword.value for keyword in node.keywords)]
     parts = [value for part in parts for value in (part.values if isinstance(part, ast.Dict) else [part])]
-    return ast.copy_location(Effects(parts), node)
+    return ast.copy_location(Effects(parts), node)  # type: ignore[call-arg, arg-type]
 
 
 def _target_of(node: ast.AST) -> str | None:

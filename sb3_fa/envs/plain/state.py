@@ -50,7 +50,7 @@ def handle_of(_context: object, state: StateType) -> Any:
 
 @intrinsic
 def unboxed(_context: object, identity: types.Integer, kind: types.TypeRef) -> Any:
-    """The Python object with this `id`, which `moving.as_kind` has made. Numba's own way refuses an empty inner list."""
+    """The Python object with this `id`, which `moving.as_kind` has made. Numba's way refuses an empty inner list."""
 
     def generate(context: Any, builder: Any, signature: Any, args: list[Any]) -> Any:
         python = context.get_python_api(builder)

@@ -100,7 +100,7 @@ class Translation:
             return Known(value)
         if path in self.variables:
             return self.field(path)
-        if isinstance(value, CONTAINERS) and is_data(value) or self._has_objects(value):
+        if (isinstance(value, CONTAINERS) and is_data(value)) or self._has_objects(value):
             return self.field(path)
         self.constants[path] = signature_of(value)
         # Two ways to one object must lead to the same fields.
@@ -123,7 +123,7 @@ class Translation:
 
     def apply(self, function: object, *args: Any) -> ast.Call:
         """A call of a library's function. An argument that is no code is a constant."""
-        codes = (a if isinstance(a, ast.AST) else self._literal(a) if is_literal(a) else self.refer(a) for a in args)
+        codes = (a if isinstance(a, ast.expr) else self._literal(a) if is_literal(a) else self.refer(a) for a in args)
         return call(self.refer(function), *codes)
 
     def new_object(self, shape: Shape, values: dict[str, Value]) -> ast.Call:
@@ -196,7 +196,7 @@ class Translation:
         if isinstance(known, np.dtype):
             return self.refer(known.type)
         module = getattr(known, "__module__", None) or ("numpy" if isinstance(known, np.ufunc) else "")
-        if callable(known) and module.partition(".")[0] in ("numpy", "math", builtins.__name__):
+        if callable(known) and module.partition(".")[0] in ("numpy", "math", "cmath", builtins.__name__):
             return self.refer(known)
         self.suspect(known)
         raise Refusal(
@@ -211,7 +211,7 @@ class Translation:
             return self.refer(value)
         if isinstance(value, np.number | np.bool_):
             return call(self.refer(type(value)), ast.Constant(value.item()))
-        kind = next((kind for kind in (bool, int, float, str) if isinstance(value, kind)), None)
+        kind = next((kind for kind in (bool, int, float, complex, str) if isinstance(value, kind)), None)
         if kind is int and not -(2**63) <= value < 2**63:
             raise Refusal(f"{value} does not fit in 64 bits", "Use a float")
         return ast.Constant(value if kind is None else kind(value))

@@ -99,7 +99,9 @@ class Acting(Networks):
     ) -> tuple[np.ndarray, np.ndarray]:
         is_random = (self._starts_at_random and self.num_timesteps < learning_starts) or self._is_warming_up
         if self._has_own_predict and not is_random:
-            masks = {} if self._masks is None else {"action_masks": np.array(self._masks.given, dtype=bool)}
+            masks: dict[str, Any] = (
+                {} if self._masks is None else {"action_masks": np.array(self._masks.given, dtype=bool)}
+            )
             actions = self.predict(self._last_obs, deterministic=False, **masks)[0]
             return actions, self._as_stored(actions)
         epsilon = 1.0 if is_random else self.exploration_rate
