@@ -1,12 +1,14 @@
 """Users' own envs: how compiled ones match Python, how fast they run, and what is learnt on them with no tuning."""
 
 import functools
+import multiprocessing
 import statistics
 import tempfile
 import time
 from typing import Any
 
 import gymnasium as gym
+import numba
 import numpy as np
 from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import BaseCallback
@@ -16,22 +18,23 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from benchmarks.matching import both, greatest_difference
 from benchmarks.tasks import TASKS
-from benchmarks.timing import compare, figures, heading, median_rates, stepping
+from benchmarks.timing import compare, heading, median_rates, stepping
 from examples import battery, inventory
 from sb3_fa import DQN, Sarsa, make_compiled_vec_env
 from sb3_fa.configs import CONFIG_FOLDER, read_yaml
+from sb3_fa.envs.plain.vec_env import PlainVecEnv
 
 IDS = ["Acrobot-v1", "CartPole-v1", "MountainCar-v0", "MountainCarContinuous-v0", "Pendulum-v1"]
 IDS += ["Blackjack-v1", "CliffWalking-v1", "FrozenLake-v1", "Taxi-v4"]
 SOURCES = {name: name for name in IDS} | TASKS
-_BUILD = """
-import time
-from benchmarks.own_envs import SOURCES, make_compiled_vec_env
-make_compiled_vec_env("CartPole-v1").reset()  # starts Numba
-start = time.perf_counter()
-make_compiled_vec_env(SOURCES[{!r}]).reset()
-print(time.perf_counter() - start)
-"""
+
+
+def _seconds_to_build(name: str, cache: str) -> float:
+    numba.config.CACHE_DIR = cache
+    numba.njit(lambda: 0)()  # starts Numba
+    start = time.perf_counter()
+    make_compiled_vec_env(SOURCES[name]).reset()
+    return time.perf_counter() - start
 
 
 def bins_for(env: Any) -> int | None:
@@ -42,19 +45,26 @@ def plain_matches() -> None:
     print("\n| Env | Greatest difference in 100,000 steps |\n|---|--:|")
     for name, source in SOURCES.items():
         print(f"| {name} | {greatest_difference(*both(source, 10), 10_000):.1g} |", flush=True)
+    # Its twin rounds differently, which the pendulum amplifies within an episode.
+    envs = PlainVecEnv([gym.make("Acrobot-v1") for _ in range(10)]), make_vec_env("Acrobot-v1", 10)
+    for env in envs:
+        env.seed(5)
+        env.reset()
+    print(f"| Acrobot-v1, from its source | {greatest_difference(*envs, 10_000):.1g} |")
 
 
 def plain_envs() -> None:
     print(
         "\n| Env | Sarsa, steps/s | Times `make_vec_env` | First build, s | From the cache, s |\n|---|--:|--:|--:|--:|"
     )
-    ratios = []
+    ratios, fresh = [], multiprocessing.get_context("forkserver")
+    fresh.set_forkserver_preload([__name__])
     for name, source in SOURCES.items():
-        with tempfile.TemporaryDirectory() as cache:
-            first, later = (figures(_BUILD.format(name), NUMBA_CACHE_DIR=cache)[0] for _ in range(2))
+        with tempfile.TemporaryDirectory() as cache, fresh.Pool(1, maxtasksperchild=1) as pool:
+            first, later = (pool.apply(_seconds_to_build, (name, cache)) for _ in range(2))
         env = make_compiled_vec_env(source)
         model = Sarsa("TilePolicy", env, action_bins=bins_for(env), seed=0)
-        ours, theirs = median_rates(lambda model=model: model.learn(500_000).num_timesteps, stepping(source, 1, 5000))
+        ours, theirs = median_rates(lambda model=model: model.learn(300_000).num_timesteps, stepping(source, 1, 5000))
         ratios.append(ours / theirs)
         print(f"| {name} | {ours:,.0f} | {ratios[-1]:.0f} | {first:.1f} | {later:.2f} |", flush=True)
     print(f"\nMedian of the ten: {statistics.median(ratios[len(IDS) :]):.0f}. Of all: {statistics.median(ratios):.0f}.")

@@ -37,14 +37,14 @@ class Calls(Classes):
         callee = self.value(node.func)
         if isinstance(callee, Known) and callee.value in (warnings.warn, gym.logger.warn):
             return Known(None)
-        if (
+        is_lazy = (
             isinstance(callee, Known)
             and callee.value in (any, all, next)
             and isinstance(node.args[0], ast.GeneratorExp)
-        ):
-            # Compiled, it would run to its end.
-            if self._has_effects(node.args[0], self.function, self.known, (None,)):
-                raise Refusal("It draws or changes something in a generator that may stop early", "Use a loop")
+        )
+        # Compiled, it would run to its end.
+        if is_lazy and self._has_effects(node.args[0], self.function, self.known, (None,)):
+            raise Refusal("It draws or changes something in a generator that may stop early", "Use a loop")
         if isinstance(callee, Known) and callee.value in (map, filter):
             return self.value(self._as_comprehension(node, callee.value is map))
         if isinstance(callee, Known) and getattr(callee.value, "__qualname__", "") == "dict.fromkeys":
