@@ -1,6 +1,7 @@
 from . import algorithms, analysis, callbacks, data, envs, errors, features, plots, policies, replay, studies, zoo
 from .algorithms import (
     DQN,
+    FQE,
     LSPI,
     LSTD,
     LSTDQ,
@@ -11,7 +12,7 @@ from .algorithms import (
     Sarsa,
     TDPrediction,
 )
-from .analysis import evaluate_atari
+from .analysis import evaluate_atari, evaluate_offline
 from .data import Transitions
 from .envs import make_atari_linear_env, make_atari_vec_env, make_compiled_vec_env
 from .errors import DivergenceError
@@ -25,6 +26,7 @@ from .training.rollout import collect
 __version__: str
 __all__ = [
     "DQN",
+    "FQE",
     "LSPI",
     "LSTD",
     "LSTDQ",
@@ -49,6 +51,7 @@ __all__ = [
     "envs",
     "errors",
     "evaluate_atari",
+    "evaluate_offline",
     "features",
     "load_agent",
     "make_atari_linear_env",

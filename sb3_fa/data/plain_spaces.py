@@ -14,7 +14,7 @@ def space_to_plain(space: spaces.Space) -> dict[str, object]:
     if isinstance(space, spaces.MultiBinary):
         return {"MultiBinary": np.asarray(space.n).tolist()}
     if isinstance(space, spaces.Discrete):
-        return {"Discrete": [int(space.n), int(space.start)]}
+        return {"Discrete": [int(space.n), int(space.start), str(space.dtype)]}
     if isinstance(space, spaces.MultiDiscrete):
         return {"MultiDiscrete": [space.nvec.tolist(), space.start.tolist(), str(space.dtype)]}
     if isinstance(space, spaces.Box):
@@ -31,7 +31,8 @@ def space_from_plain(plain: dict[str, Any]) -> spaces.Space:
     if kind == "MultiBinary":
         return spaces.MultiBinary(fields)
     if kind == "Discrete":
-        return spaces.Discrete(fields[0], start=fields[1])
+        n, start, dtype, *_ = *fields, "int64"  # format 1 has no type
+        return spaces.Discrete(n, start=start, dtype=dtype)
     first, second, dtype = fields
     if kind == "MultiDiscrete":
         return spaces.MultiDiscrete(first, dtype, start=second)

@@ -7,16 +7,57 @@ import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.buffers import ReplayBuffer
 
-from sb3_fa.data.transitions import Transitions, map_parts, space_parts
+from sb3_fa.data.endings import limit_marks, reset_rows
+from sb3_fa.data.transitions import Transitions, map_parts, parts_of, space_parts
+from sb3_fa.features.layout import unnested
 
 
 def as_transitions(data: object) -> Transitions:
     """`data` is `Transitions` or their file, an SB3 replay buffer, a Minari data set, or a data frame."""
-    if isinstance(data, Transitions):
+    return _without_resets(data if isinstance(data, Transitions) else _read(data))
+
+
+def with_next_observations(data: Transitions) -> Transitions:
+    """Less the rows that lack one. The step before such a row is then cut off."""
+    if data.has_next is None or data.has_next.all():
         return data
+    if not data.has_next.any():
+        raise ValueError("No row has a next observation. If each episode is one step, give `terminations`.")
+    return data.replaced(data.has_next, truncations=data.truncations | (np.append(~data.has_next[1:], False) & ~data.terminations))
+
+
+def check_in_order(data: Transitions) -> None:
+    """Refuse data whose rows often fail to join up. A replay buffer has a few such, from the resets between runs."""
+    pairs = zip(parts_of(data.observations).values(), parts_of(data.next_observations).values(), strict=True)
+    jumps = np.any([(now[1:] != then[:-1]).any(axis=tuple(range(1, now.ndim))) for now, then in pairs], axis=0)
+    gaps = np.flatnonzero(jumps & ~(data.terminations | data.truncations)[:-1] & ~data.episode_starts[1:])
+    if len(gaps) > max(0.1 * len(data), 1):
+        raise ValueError(
+            f"The data jump after {len(gaps):,} rows, first after row {gaps[0]}, so their episodes are unknown. Keep "
+            "them in time order and mark the ends of episodes in `truncations`, or read them with `Transitions.from_log`."
+        )
+
+
+def flat(field: object, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+    arrays = [array[rows] for array in parts_of(field).values()]
+    return np.concatenate([array.reshape(len(array), -1) for array in arrays], axis=1) if arrays[1:] else arrays[0].reshape(len(arrays[0]), -1)
+
+
+def _without_resets(data: Transitions) -> Transitions:
+    ends = data.terminations | data.truncations
+    after = data.rewards[1:][ends[:-1]]
+    if np.count_nonzero(after) >= len(after) / 2:
+        return data
+    resets = reset_rows(flat(data.observations), flat(data.next_observations), data.rewards, data.terminations, ends)
+    return data.replaced(~resets, episode_starts=data.episode_starts | np.append(False, resets[:-1])) if resets.any() else data
+
+
+def _read(data: object) -> Transitions:
     if isinstance(data, ReplayBuffer):
         return _from_replay_buffer(data)
     if isinstance(data, str | os.PathLike):
+        if os.fspath(data).lower().endswith((".csv", ".parquet")):
+            raise ValueError(f"Read {data} with `Transitions.from_log`, which takes the names of its columns.")
         return Transitions.load(data)
     if hasattr(data, "iterate_episodes"):
         return _from_minari(data)
@@ -57,6 +98,11 @@ def _from_replay_buffer(buffer: ReplayBuffer) -> Transitions:
     terminations = dones & ~timeouts
     starts, ends = np.roll(dones, 1), dones.copy()
     starts[:: len(times)], ends[len(times) - 1 :: len(times)] = not buffer.full, True
+    has_next = None
+    if not buffer.handle_timeout_termination:
+        terminations &= ~limit_marks(flat(observations), terminations, ends, starts)
+        # One that saves memory has put the next episode's first observation there.
+        has_next = ~(dones & ~terminations & buffer.optimize_memory_usage)
     return Transitions(
         observations,
         actions,
@@ -65,6 +111,7 @@ def _from_replay_buffer(buffer: ReplayBuffer) -> Transitions:
         terminations,
         ends & ~terminations,
         episode_starts=starts,
+        has_next=has_next,
         observation_space=space,
         action_space=action_space,
     )
@@ -76,7 +123,7 @@ def _from_minari(dataset: Any) -> Transitions:
         raise ValueError("The Minari data set is empty.")
 
     def joined(name: str, rows: slice = slice(None)) -> Any:
-        fields = [getattr(episode, name) for episode in episodes]
+        fields = [unnested(getattr(episode, name)) for episode in episodes]
         return map_parts(lambda *arrays: np.concatenate([array[rows] for array in arrays]), *fields)
 
     terminations, truncations = joined("terminations").astype(bool), joined("truncations").astype(bool)
@@ -89,6 +136,6 @@ def _from_minari(dataset: Any) -> Transitions:
         joined("observations", slice(1, None)),
         terminations,
         truncations,
-        observation_space=dataset.observation_space,
+        observation_space=spaces.Dict(list(unnested(space).items())) if isinstance(space := dataset.observation_space, spaces.Dict) else space,
         action_space=dataset.action_space,
     )

@@ -14,9 +14,12 @@ from sb3_fa.data.plain_spaces import space_from_plain, space_to_plain
 from sb3_fa.errors import check_names
 from sb3_fa.files import Destination, atomic_write, check_format, with_default_suffix
 
-DATA_FORMAT = 1
+DATA_FORMAT = 2
 FIELDS = ("observations", "actions", "rewards", "next_observations", "terminations", "truncations")
-_FLAGS = ("terminations", "truncations", "episode_starts")
+#: The further arrays with a row per step, and what else a data set knows.
+EXTRAS = ("episode_starts", "probabilities", "action_masks", "next_action_masks", "has_next")
+_NOTES = ("action_names", "categories", "guessed")
+_FLAGS = ("terminations", "truncations", "episode_starts", "has_next")
 
 #: A row per step, or for a Dict or Tuple space such rows for each entry.
 type Field = ArrayLike | Mapping[str, ArrayLike] | Sequence[Mapping[str, ArrayLike]] | tuple[ArrayLike, ...]
@@ -52,8 +55,15 @@ class Transitions:
     row's observation, and at the last row, the episode counts as truncated.
 
     :param episode_starts: which rows begin an episode. By default, the first and those after an end.
+    :param probabilities: the chance that each logged action had.
+    :param action_masks: (n, n_actions): True for each action that was allowed.
+    :param next_action_masks: the same for the next observations. By default, the next row's.
+    :param has_next: False where the next observation is not known, and only fills its place.
     :param observation_space: with the two spaces, a model needs no env to learn from the data.
     :param action_space: see `observation_space`.
+    :param action_names: what each action stands for.
+    :param categories: what the numbers of an observation's column stand for, by the column's name.
+    :param guessed: the spaces, and the columns whose order of names, `from_log` chose for want of being told.
     """
 
     def __init__(
@@ -66,8 +76,15 @@ class Transitions:
         truncations: ArrayLike,
         *,
         episode_starts: ArrayLike | None = None,
+        probabilities: ArrayLike | None = None,
+        action_masks: ArrayLike | None = None,
+        next_action_masks: ArrayLike | None = None,
+        has_next: ArrayLike | None = None,
         observation_space: spaces.Space | None = None,
         action_space: spaces.Space | None = None,
+        action_names: Sequence[object] | None = None,
+        categories: Mapping[str, Sequence[object]] | None = None,
+        guessed: Sequence[str] = (),
     ) -> None:
         self.observations = check_rows("observations", observations)
         length = len(next(iter(parts_of(self.observations).values())))
@@ -82,18 +99,72 @@ class Transitions:
                 f"`next_observations` has the shape {map_parts(np.shape, self.next_observations)}, "
                 f"but `observations` has {map_parts(np.shape, self.observations)}."
             )
+        self.observations, self.next_observations = (
+            map_parts(_as_coarse_as, *pair)
+            for pair in ((self.observations, self.next_observations), (self.next_observations, self.observations))
+        )
         self.terminations = check_column("terminations", terminations, length)
         self.truncations = check_column("truncations", truncations, length)
         if episode_starts is None:
             episode_starts = np.concatenate([[True], (self.terminations | self.truncations)[:-1]])
         self.episode_starts = check_column("episode_starts", episode_starts, length)
+        self.has_next = None if has_next is None else check_column("has_next", has_next, length)
+        self.probabilities = None if probabilities is None else _checked_probabilities(probabilities, length)
+        self.action_masks = _checked_masks("action_masks", action_masks, length)
+        self.next_action_masks = _checked_masks("next_action_masks", next_action_masks, length)
+        if self.action_masks is not None and next_action_masks is None:
+            is_last = np.append(self.episode_starts[1:], True) | self.terminations | self.truncations
+            self.next_action_masks = np.roll(self.action_masks, -1, axis=0) | is_last[:, None]
         self.observation_space, self.action_space = observation_space, action_space
+        self.action_names = None if action_names is None else np.array(action_names, object).tolist()
+        self.categories, self.guessed = {key: list(names) for key, names in (categories or {}).items()}, list(guessed)
+
+    def replaced(self, rows: np.ndarray | slice = slice(None), **changes: Any) -> Transitions:
+        """A data set like this one, with other arguments, and then only some rows."""
+        given = {name: getattr(self, name) for name in (*FIELDS, *EXTRAS, *_NOTES, "observation_space", "action_space")} | changes
+        arrays = (name for name in (*FIELDS, *EXTRAS) if given[name] is not None)
+        return Transitions(**given | {name: map_parts(lambda array: array[rows], given[name]) for name in arrays})
 
     def __len__(self) -> int:
         return len(self.rewards)
 
     def __repr__(self) -> str:
         return f"<Transitions: {len(self):,} steps, {self.episode_starts.sum():,} episodes begun>"
+
+    @classmethod
+    def from_log(
+        cls,
+        log: Any,
+        *,
+        episode: str | Sequence[str] = "episode",
+        step: str = "step",
+        observations: str | Sequence[str] = "observation",
+        actions: str | Sequence[str] = "action",
+        rewards: str = "reward",
+        terminations: str | None = None,
+        truncations: str | None = None,
+        probabilities: str | None = None,
+        action_names: Sequence[object] | None = None,
+        categories: Mapping[str, Sequence[object]] | None = None,
+        observation_space: spaces.Space | None = None,
+        action_space: spaces.Space | None = None,
+    ) -> Transitions:
+        """Read a CSV or Parquet file, or a data frame, with a row per step in any order. The arguments name columns.
+
+        :param episode: tells episodes apart. It may be text, or several columns.
+        :param step: counts up by 1 within an episode.
+        :param observations: a list gives a vector. One name, of whole numbers or text, gives a `Discrete` state.
+        :param terminations: true at an episode's last step. Where that only marks the step limit, it is a truncation.
+        :param truncations: true at the step limit. With this, `terminations` are taken as they are.
+        :param probabilities: the chance that the logged action had.
+        :param action_names: action i is `action_names[i]`. By default, text is in alphabetical order.
+        :param categories: likewise for observations, by column.
+        """
+        from sb3_fa.data.logs import Table, read_log  # pandas is slow to import
+
+        columns = {"episode": episode, "step": step, "observations": observations, "actions": actions}
+        columns |= {"rewards": rewards, "terminations": terminations, "truncations": truncations, "probabilities": probabilities}  # type: ignore[dict-item]
+        return cls(**read_log(Table(log), columns, action_names, categories or {}, observation_space, action_space))
 
     @classmethod
     def from_frame(
@@ -123,17 +194,19 @@ class Transitions:
         """Write an `.npz` file with no pickle in it. The old file survives a failure."""
         arrays = {
             name if key is None else f"{name}/{key}": array
-            for name in (*FIELDS, "episode_starts")
+            for name in (*FIELDS, *EXTRAS)
             for key, array in parts_of(getattr(self, name)).items()
+            if array is not None
         }
         header = {
             "format": DATA_FORMAT,
+            "notes": {name: getattr(self, name) for name in _NOTES},
             "keys": list(parts_of(self.observations)),
             "is_tuple": isinstance(self.observations, tuple),
             "spaces": [None if s is None else space_to_plain(s) for s in (self.observation_space, self.action_space)],
         }
         with atomic_write(path, default_suffix=".npz") as file:
-            np.savez(file, sb3_fa=json.dumps(header), **arrays)
+            np.savez(file, sb3_fa=json.dumps(header, default=np.generic.item), **arrays)
 
     @classmethod
     def load(cls, path: str | os.PathLike | BinaryIO) -> Transitions:
@@ -156,10 +229,33 @@ class Transitions:
         observation_space, action_space = (plain and space_from_plain(plain) for plain in header["spaces"])
         return cls(
             *(arrays[name] for name in FIELDS),
-            episode_starts=arrays.get("episode_starts"),
+            **{name: arrays.get(name) for name in EXTRAS},
+            **header.get("notes", {}),
             observation_space=observation_space,
             action_space=action_space,
         )
+
+
+def _as_coarse_as(array: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """Or else no row would join up with the next."""
+    is_finer = array.dtype.kind == other.dtype.kind == "f" and array.itemsize > other.itemsize
+    return array.astype(other.dtype) if is_finer else array
+
+
+def _checked_probabilities(probabilities: ArrayLike, length: int) -> np.ndarray:
+    array = check_column("probabilities", probabilities, length)
+    for row in np.flatnonzero((array <= 0) | (array > 1))[:1]:
+        raise ValueError(f"`probabilities` must be in (0, 1], but row {row} is {array[row]}.")
+    return array
+
+
+def _checked_masks(name: str, masks: ArrayLike | None, length: int) -> np.ndarray | None:
+    if masks is None:
+        return None
+    array = check_rows(name, masks, length).astype(bool, copy=False).reshape(length, -1)
+    for row in np.flatnonzero(~array.any(axis=1))[:1]:
+        raise ValueError(f"`{name}` allows no action in row {row}.")
+    return array
 
 
 def check_rows(name: str, field: Field, length: int | None = None) -> Any:

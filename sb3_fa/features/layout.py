@@ -58,6 +58,7 @@ class Layout:
             size = math.prod(subspace.shape or ())
             self.parts.append(Part(key, subspace, slice(self.size, self.size + size)))
             self.size += size
+        self._was_nested = any("/" in str(part.key) for part in self.parts)
         #: The declared bounds, infinite where there are none.
         self.low, self.high = np.concatenate([_bounds(part.space) for part in self.parts], axis=1)
         sizes = [part.columns.stop - part.columns.start for part in self.parts]
@@ -86,6 +87,7 @@ class Layout:
                 return _rows(observation, (self.size,), self.size)
             is_complete = len(observation) == len(self.parts)
         else:
+            observation = unnested(observation) if self._was_nested else observation
             is_complete = isinstance(observation, Mapping) and all(part.key in observation for part in self.parts)
         if not is_complete:
             raise ValueError(f"The observation does not have the entries of {self.space}.")
@@ -132,6 +134,16 @@ class Layout:
         """Raise a ValueError for the first invalid row."""
         if fault := self.fault(rows):
             raise ValueError("Observation {} is invalid: {}.".format(*fault))
+
+
+def unnested(value: Any) -> Any:
+    """The entries of a dict's dicts become its own, as "outer/inner"."""
+    if not isinstance(value, Mapping):
+        return value
+    entries = {}
+    for key, part in value.items():
+        entries |= {f"{key}/{inner}": v for inner, v in unnested(part).items()} if isinstance(part, Mapping) else {key: part}
+    return entries
 
 
 def _bounds(space: spaces.Space) -> np.ndarray:

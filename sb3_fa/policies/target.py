@@ -60,6 +60,8 @@ class FixedPolicy(ABC):
     def __init__(self, name: str, layout: Layout, choices: Actions) -> None:
         self.name, self.layout, self.choices, self.action_space = name, layout, choices, choices.space
         self.is_discrete, self._n_actions = choices.is_listed, choices.n
+        #: A function may draw its actions, and shows only the one that it drew.
+        self.knows_probabilities = self.is_discrete and not isinstance(self, _Function)
 
     def actions(
         self, rows: np.ndarray, rng: np.random.Generator, action_masks: Masks = None, ages: Ages = None
@@ -115,6 +117,8 @@ def fixed_policy(
 
     :param shown_by: the `VecNormalize` that the observations come through, if any, or `UNKNOWN`.
     """
+    if isinstance(source, FixedPolicy):
+        return source
     if source is None:
         return _Uniform(name, layout, choices)
     if getattr(source, "acts_by_target", False):

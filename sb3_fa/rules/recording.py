@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sb3_fa.jit import jit_methods
+from sb3_fa.rules.actors import FixedActor, Situation
 from sb3_fa.rules.updates import Outcome
 from sb3_fa.rules.window import Window
 
@@ -21,6 +22,26 @@ class NoValues(NamedTuple):
 
     def outputs(self, x: np.ndarray, q: np.ndarray) -> None:
         pass
+
+
+@jit_methods
+class NotingActor(NamedTuple):
+    """Gives each action's probability in place of its ratio, and notes the masks beside a `RecordingRule`'s tapes."""
+
+    actor: FixedActor
+    lengths: np.ndarray  # the tapes'
+    masks: np.ndarray  # (2, n_envs, capacity + 1, n_actions or 0), by NOW and FINAL
+
+    def act(self, situation: Situation, draw: float) -> tuple[int, float]:
+        action, _ = self.actor.act(situation, draw)
+        # It acts before the step that led here is taped.
+        t = self.lengths[situation.env] + (not situation.is_first)
+        for other in range(self.masks.shape[3]):
+            self.masks[situation.moment, situation.env, t, other] = situation.allowed[other]
+        return action, min(self.actor.probabilities[action], 1.0) if len(situation.allowed) > 1 else 1.0
+
+    def expect(self, situation: Situation) -> float:
+        return 0.0
 
 
 @jit_methods

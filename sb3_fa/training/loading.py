@@ -64,7 +64,7 @@ def load_agent(
 
 
 def is_evaluator(checkpoint: Checkpoint) -> bool:
-    return not {"PredictionAlgorithm", "Evaluator"}.isdisjoint(checkpoint.header.get("algorithms", ()))
+    return not {"PredictionAlgorithm", "Evaluator", "FQE"}.isdisjoint(checkpoint.header.get("algorithms", ()))
 
 
 def _own_normalizer(file: Path, checkpoint: Checkpoint, saved: dict[str, Any]) -> VecNormalize | None:

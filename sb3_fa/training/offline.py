@@ -7,11 +7,14 @@ import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.preprocessing import is_image_space, is_image_space_channels_first
+from stable_baselines3.common.vec_env import VecTransposeImage
 
 from sb3_fa.data import Transitions, as_transitions
+from sb3_fa.data.sources import check_in_order, with_next_observations
 from sb3_fa.data.steps import Steps, read_steps, rows_per_block
-from sb3_fa.data.transitions import FIELDS
 from sb3_fa.policies.linear import FeaturePolicy
+from sb3_fa.policies.network import MlpPolicy
 from sb3_fa.policies.normalizing import observation_normalizer
 from sb3_fa.rules.actors import UNCOVERED, Actor, FixedActor, OffPolicyActor
 from sb3_fa.training.online import OnlineAlgorithm
@@ -43,6 +46,10 @@ class DataAlgorithm(OnlineAlgorithm):
         return rows_per_block(self.policy.layout)
 
     def _transitions(self, data: object) -> Transitions:
+        """The steps that it can learn from."""
+        return with_next_observations(self._whole_transitions(data))
+
+    def _whole_transitions(self, data: object) -> Transitions:
         """The data as this model must see them. It is built now if it had no env."""
         transitions = as_transitions(data)
         if not hasattr(self, "policy"):
@@ -57,15 +64,17 @@ class DataAlgorithm(OnlineAlgorithm):
         normalizer = self._vec_normalize_env
         if isinstance(data, ReplayBuffer) and normalizer is not None:
             # A replay buffer holds raw numbers, which SB3 normalises as it samples.
-            fields = {name: getattr(transitions, name) for name in (*FIELDS, "episode_starts")}
-            for name in ("observations", "next_observations"):
-                fields[name] = normalizer.normalize_obs(fields[name])
-            return Transitions(**{**fields, "rewards": normalizer.normalize_reward(fields["rewards"])})
+            fields = {name: normalizer.normalize_obs(getattr(transitions, name)) for name in ("observations", "next_observations")}
+            return transitions.replaced(**fields, rewards=normalizer.normalize_reward(transitions.rewards))
         return transitions
 
     def _build_for(self, observation_space: spaces.Space | None, action_space: spaces.Space | None) -> None:
         if observation_space is None or action_space is None:
             raise ValueError("The data carry no spaces. Give the model an `env`, or give `Transitions` both spaces.")
+        if is_image_space(observation_space) and not is_image_space_channels_first(observation_space):  # type: ignore[arg-type]
+            # As SB3 does for an env. Linear features take them as they are.
+            is_network = issubclass(self.policy_aliases.get(self.policy_class, self.policy_class), MlpPolicy)  # type: ignore[call-overload]
+            observation_space = VecTransposeImage.transpose_space(observation_space) if is_network else observation_space  # type: ignore[arg-type]
         self.observation_space, self.action_space, self.n_envs = observation_space, action_space, 1
         try:
             self._setup_model()
@@ -94,6 +103,7 @@ class PredictionAlgorithm(DataAlgorithm):
 
     state_values = True
     acts_by_target = True
+    n_steps = 1
 
     def _check_arguments(self) -> None:
         super()._check_arguments()
@@ -106,6 +116,18 @@ class PredictionAlgorithm(DataAlgorithm):
         behavior, target = roles.follow(self._fixed_policy("behavior_policy")), roles.follow(self._target)
         assert isinstance(behavior, FixedActor) and isinstance(target, FixedActor)
         return OffPolicyActor(behavior, target)
+
+    def _transitions(self, data: object) -> Transitions:
+        transitions = super()._transitions(data)
+        if self._looks_ahead:
+            check_in_order(transitions)
+        return transitions
+
+    @property
+    def _looks_ahead(self) -> bool:
+        """Whether a step's target needs the steps after it."""
+        settings = vars(self)
+        return self.n_steps > 1 or settings.get("trace_decay", 0) > 0 or settings.get("objective") == "mc"
 
     def _blocks(self, data: Transitions) -> Iterator[Steps]:
         """Also makes sure that the data can tell the target policy's values, and gives their importance ratios."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
@@ -18,6 +19,7 @@ from sb3_fa.policies.base import NO_RANGES
 from sb3_fa.policies.target import FixedPolicy, fixed_policy
 from sb3_fa.rng import rng_state
 from sb3_fa.rules.learner import new_controls
+from sb3_fa.rules.recording import NotingActor
 from sb3_fa.step import Step
 from sb3_fa.training.games import game_as_before
 from sb3_fa.training.interrupts import Interrupts
@@ -32,6 +34,8 @@ def collect(
     policy: object, env: GymEnv | str, n_steps: int, seed: int | None = None, *, deterministic: bool = True
 ) -> Transitions:
     """Reset the env and run a policy on it. With several envs, each one's steps come in turn.
+
+    The data hold the env's action masks, and each action's probability unless the policy is a function.
 
     :param policy: any form that `target_policy` takes. None acts uniformly at random.
     :param env: a Gymnasium id, an env or a VecEnv.
@@ -56,27 +60,37 @@ def collect(
     # The last vector step may go beyond the count.
     lengths = (n_steps + np.arange(n_envs)[::-1]) // n_envs
     blocks: list[list[tuple]] = [[] for _ in lengths]
-    for first, streams in rollout(followed, roles, int(lengths[0])):
-        for tape, steps, length in zip(blocks, streams, lengths, strict=True):
-            before, after, actions, rewards, terminated, ends, _ = steps.rows(0, length - first)
+    for first, streams, masks in rollout(followed, roles, int(lengths[0])):
+        for number, (tape, steps, length) in enumerate(zip(blocks, streams, lengths, strict=True)):
+            before, after, actions, rewards, terminated, ends, chances = steps.rows(0, length - first)
             if followed.is_discrete:
                 actions = roles.actions.at(actions[:, 0].astype(np.int64))
             seen = layout.unflatten(before), actions, rewards.copy(), layout.unflatten(after)
-            tape.append((*seen, terminated, ends & ~terminated))
+            now, final = masks[:, number, : len(ends) + 1]
+            then = np.where(ends[:, None], final[1:], now[1:]) | terminated[:, None]
+            tape.append((*seen, terminated, ends & ~terminated, chances.copy(), now[:-1].copy(), then))
     columns = zip(*(block for tape in blocks for block in tape), strict=True)
     fields = [map_parts(lambda *arrays: np.concatenate(arrays), *column) for column in columns]
     cuts = np.cumsum(lengths)[:-1] - 1
     cuts = cuts[cuts < n_steps - 1]
     fields[5][cuts] = ~fields[4][cuts]
-    return Transitions(*fields, observation_space=env.observation_space, action_space=env.action_space)
+    extras = {"probabilities": fields[6]} if followed.knows_probabilities else {}
+    extras |= {"action_masks": fields[7], "next_action_masks": fields[8]} if fields[7].size else {}
+    return Transitions(*fields[:6], **extras, observation_space=env.observation_space, action_space=env.action_space)
 
 
-def rollout(policy: FixedPolicy, roles: Roles, n_steps: int) -> Iterator[tuple[int, list[Steps]]]:
-    """Reset the env, and take `n_steps` vector steps. Yields each block's start, and a view of each env's steps."""
+def rollout(policy: FixedPolicy, roles: Roles, n_steps: int) -> Iterator[tuple[int, list[Steps], np.ndarray]]:
+    """Reset the env, and take `n_steps` vector steps. Yields each block's start, each env's steps, and their masks.
+
+    Those are views. The steps' ratios are their probabilities, and the masks are a `NotingActor`'s.
+    """
     env, layout, progress = roles.env, policy.layout, Progress()
     tapes, step = new_tapes(layout, env.num_envs, n_steps), Step.zeros(env.num_envs, layout.size)
     capacity = tapes.rewards.shape[1]
-    learner = recording_learner(tapes, roles, roles.follow(policy), step, layout, new_controls(), NO_RANGES)
+    actor: Any = roles.follow(policy)
+    masks = np.ones((2, env.num_envs, capacity + 1, roles.actions.n * (roles.is_masked and policy.is_discrete)), bool)
+    actor = NotingActor(actor, tapes.lengths, masks) if policy.is_discrete else actor
+    learner = recording_learner(tapes, roles, actor, step, layout, new_controls(), NO_RANGES)
     observations, roles.chosen = env.reset(), []
     stepper = make_stepper(roles, layout, learner, step)
     stepper.start(observations, 0)
@@ -88,5 +102,6 @@ def rollout(policy: FixedPolicy, roles: Roles, n_steps: int) -> Iterator[tuple[i
         if roles.chosen:
             chosen = np.stack(roles.chosen, axis=1)
             streams = [steps._replace(actions=actions) for steps, actions in zip(streams, chosen, strict=True)]
-        yield first, streams
+        yield first, streams, masks
+        masks[:, :, 0] = masks[:, :, -1]
         tapes.lengths[:], roles.chosen = 0, []

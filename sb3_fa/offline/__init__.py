@@ -1,0 +1,1 @@
+"""What a log tells of another policy than the one that made it."""

@@ -1,0 +1,163 @@
+"""One answer for a policy, from all the estimators that apply, or the reason why the log cannot tell."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from sb3_fa.offline.critics import Critic, least_squares_value, network_critic, table_critic
+from sb3_fa.offline.flow import Flow, Neighbourhoods
+from sb3_fa.offline.knots import Knots
+from sb3_fa.offline.log import Choices, Log
+from sb3_fa.offline.sampling import Estimate, Reweighting, mixed
+
+ESTIMATORS = "lstdq", "fqe", "wis", "doubly_robust", "stitched"
+N_NETWORKS = 3
+#: The most that a supported policy may have: of its steps apart from the log, and of ending at a lacking action.
+_MOST_APART, _MOST_LEAK = 0.15, 0.1
+_LEAST_CARRYING = 4
+#: The allowances for bias: of the correction to the model, and of the values' spread for each step that lies apart.
+_OF_CORRECTION, _OF_SPREAD, _OF_SIZE = 0.25, 2.0, 0.005
+
+
+class Verdict(NamedTuple):
+    #: None if the log cannot tell.
+    estimate: Estimate | None
+    by_estimator: dict[str, float]
+    #: Where the log falls short, if anywhere.
+    shortfall: str
+
+
+class Judge:
+    def __init__(self, log: Log, gamma: float, horizon: float, level: float = 0.95) -> None:
+        self.log, self.gamma, self.horizon, self.level = log, gamma, horizon, level
+        self.knots, self._near = Knots(gamma, horizon), None
+        self.low, self.high = log.bounds(gamma, horizon).tolist()
+        self.logged = Reweighting(log, gamma, horizon).returns()
+
+    @property
+    def near(self) -> Neighbourhoods:
+        self._near = self._near or Neighbourhoods(self.log, self.horizon == 1)  # type: ignore[assignment]
+        return self._near  # type: ignore[return-value]
+
+    def verdict(self, choices: Choices, rng: np.random.Generator, effort: float = 1.0, tick: Callable[[], object] = bool) -> Verdict:
+        """:param tick: is called after each of `N_NETWORKS` parts of the work."""
+        log, found = self.log, dict.fromkeys(ESTIMATORS, math.nan)
+        jumps, gaps = self.near.jumps(choices, rng)
+        flow = self.near.flow(jumps, gaps, self.knots)
+        candidates, shortfall, critic = [], self._shortfall(flow), None
+        if flow.weights.any() and not (shortfall and effort < 1):
+            if self.near.is_table:
+                critics, held_out = [table_critic(self.near, jumps, self.knots)], np.zeros(len(log.firsts), int)
+            else:
+                held_out = rng.permutation(len(log.firsts)) % N_NETWORKS
+                critics = self._networks(choices, flow, held_out, rng, effort, tick, found)
+            # Each episode is judged by the network that has not seen it.
+            folds = held_out, held_out[log.stretches], held_out[log.stretches]
+            critic = Critic(*(np.stack(arrays)[fold, np.arange(len(fold))] for arrays, fold in zip(zip(*critics, strict=True), folds, strict=True)))
+            stitched = self._stitched(critics, critic, flow, found)
+            candidates += [] if shortfall else [stitched]
+        if (reweighting := self._reweighting(choices)) is not None:
+            sampled = [reweighting.returns()]
+            if critic is not None and not self.near.is_table:
+                sampled.append(self._doubly_robust(critic, reweighting))
+            found["wis"], found["doubly_robust"] = sampled[0].value, (sampled[1] if sampled[1:] else self._doubly_robust(critic, reweighting) if critic else Estimate(math.nan, np.zeros(0))).value
+            if reweighting.is_reliable:
+                candidates.append(min(sampled[:1] if shortfall else sampled, key=lambda each: each.margin(self.level)))
+        if self.near.is_table:
+            found["lstdq"] = found["fqe"]
+        return Verdict(self._combined(candidates), found, "" if candidates else shortfall)
+
+    def _networks(self, choices: Choices, flow: Flow, held_out: np.ndarray, rng: np.random.Generator, effort: float, tick: Callable[[], object], found: dict[str, float]) -> list[Critic]:
+        log, critics = self.log, []
+        # Half of the rows as the target would visit them. No one row counts for more than its neighbours can.
+        weights = 1 + np.minimum(flow.weights / flow.weights.mean(), 50)
+        for number in range(N_NETWORKS):
+            is_seen = held_out[log.stretches] != number
+            critic, network = network_critic(log, choices, self.knots, weights * is_seen, rng, effort / 2)
+            critics.append(critic)
+            tick()
+        if effort >= 1:
+            found["lstdq"] = least_squares_value(self.near, choices, flow, self.gamma, network)
+        return critics
+
+    def _start(self, critic: Critic) -> Estimate:
+        is_episode, values = self.log.is_episode, critic.first[:, -1]
+        return Estimate(mean := float(values[is_episode].mean()), is_episode * (values - mean) / is_episode.sum())
+
+    def _stitched(self, critics: list[Critic], held_out: Critic, flow: Flow, found: dict[str, float]) -> Estimate:
+        """The model's value, plus its TD errors where the policy would go. So only its local shape has to be right."""
+        log, weights = self.log, (flow.weights, flow.before, flow.after)
+        starts = np.array([self._start(critic).value for critic in critics])
+        values = starts + [critic.errors(log, self.gamma, *weights).sum() for critic in critics]
+        found["fqe"], found["stitched"] = float(starts.mean()), float(values.mean())
+        errors = held_out.errors(log, self.gamma, *weights)
+        errors -= flow.weights * (errors.sum() / flow.weights.sum())
+        shares = flow.weights / flow.weights.sum()
+        taken = held_out.taken[:, -1]
+        if self.near.is_table:
+            counts = np.ones(len(log))
+            counts[self.near.rows] = self.near.counts[self.near.pair_of_row]
+            errors *= np.sqrt(counts / np.maximum(counts - 1, 1))
+            # A pair that was logged once shows nothing of its outcomes' spread.
+            is_lone = counts == 1
+            spread = (errors[~is_lone] ** 2).sum() / max((flow.weights[~is_lone] ** 2).sum(), 1e-300)
+            bias = flow.leak * np.ptp(taken[self.near.rows]) + 2 * math.sqrt(spread * (flow.weights[is_lone] ** 2).sum())
+            bias += flow.weights.max() * np.ptp(taken[self.near.rows])
+        else:
+            spread = math.sqrt(shares @ (taken - shares @ taken) ** 2)
+            bias = 2 * values.std(ddof=1) + _OF_CORRECTION * abs(values.mean() - starts.mean())
+            bias += _OF_SPREAD * flow.share_apart * spread + _OF_SIZE * abs(values.mean())
+        influences = np.bincount(log.stretches, errors) + mixed([self._start(each) for each in critics], np.ones(len(critics))).influences
+        return Estimate(float(values.mean()), influences, float(bias))
+
+    def _reweighting(self, choices: Choices) -> Reweighting | None:
+        chances, probabilities = self.log.chances(choices), self.log.data.probabilities
+        if probabilities is None and not (chances == 1).all():
+            return None
+        ratios = chances if probabilities is None else chances / probabilities
+        reweighting = Reweighting(self.log, self.gamma, self.horizon, ratios)
+        # Ratios have a mean of 1, unless the policy takes actions that the logged one never would.
+        is_covered = abs(ratios.mean() - 1) <= 3 * ratios.std() / math.sqrt(len(ratios)) + 1e-4
+        reweighting.is_reliable &= bool(is_covered) and math.isfinite(reweighting.returns().bias)
+        return reweighting
+
+    def _doubly_robust(self, critic: Critic, reweighting: Reweighting) -> Estimate:
+        log, left = self.log, self.horizon - self.log.ages
+        errors = critic.errors(log, self.gamma, 1.0, self.knots.shares(left), self.knots.shares(left - 1))
+        start, correction = self._start(critic), reweighting.total(errors * (log.has_next | (left == 1)))
+        bias = reweighting.unfinished * _OF_CORRECTION * abs(start.value)
+        return Estimate(start.value + correction.value, start.influences + correction.influences, bias)
+
+    def _combined(self, candidates: list[Estimate]) -> Estimate | None:
+        if len(candidates) < 2:
+            return candidates[0] if candidates else None
+        (model, sampled), margins = candidates, np.array([each.margin(self.level) for each in candidates])
+        # Where they disagree, the observations may not be the whole state, which only the model relies on.
+        if abs(model.value - sampled.value) > margins.sum() or not margins.all():
+            return sampled if margins[0] or abs(model.value - sampled.value) > margins.sum() else model
+        return mixed(candidates, (margins.min() / margins) ** 2)
+
+    def _shortfall(self, flow: Flow) -> str:
+        log, near = self.log, self.near
+        by_stretch = np.bincount(log.stretches, flow.weights)
+        if flow.leak > _MOST_LEAK or (not near.is_table and flow.share_apart > _MOST_APART):
+            what = f"{min(flow.leak, 1):.0%} of its episodes come to an action that the log never takes there"
+            what = what if flow.leak > _MOST_LEAK else f"{flow.share_apart:.0%} of its steps lie where the log has few or none"
+            return f"{what}: {_whereabouts(near, flow)}"
+        if self.horizon == math.inf and flow.remaining.sum() > 0.01:
+            return "it seems never to end, so with no discount it needs a horizon"
+        if (n := by_stretch.sum() ** 2 / (by_stretch**2).sum()) < _LEAST_CARRYING:
+            return f"what the log shows of it comes from about {n:.0f} episode(s)"
+        return ""
+
+
+def _whereabouts(near: Neighbourhoods, flow: Flow) -> str:
+    """The action that lacks support the most, and the observation that is typical of that."""
+    by_action, names = flow.gaps.sum(axis=0), near.log.data.action_names
+    action = int(by_action.argmax())
+    weights = flow.gaps.tocsc()[:, [action]].toarray().ravel()
+    state = near.states[weights.argmax()]
+    numbers = ", ".join(f"{number:.4g}" for number in state[:12])
+    return f"above all action {names[action] if names else action!r}, around the observation [{numbers}]"

@@ -1,0 +1,95 @@
+"""Estimates from the logged episodes themselves, reweighted by the ratios of their actions' probabilities."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from sb3_fa.offline.log import Log, span
+
+#: With fewer effective episodes than this, and fewer than this share of all, a step's mean cannot be trusted.
+_LEAST_EFFECTIVE, _ENOUGH_OF_ALL = 30, 0.9
+
+
+class Estimate(NamedTuple):
+    value: float
+    #: How each stretch of the log moves it, to first order. They sum to 0.
+    influences: np.ndarray
+    #: How far it may be off in other ways than by sampling.
+    bias: float = 0.0
+
+    def margin(self, level: float) -> float:
+        """Student's, with as many degrees of freedom as the influences are spread over."""
+        size = np.abs(self.influences).max()
+        if not size:
+            return self.bias
+        squares = (self.influences / size) ** 2
+        n = np.count_nonzero(squares)
+        freedom = np.clip(3 * squares.sum() ** 2 / (squares**2).sum(), 2, max(n - 1, 2))
+        return float(special.stdtrit(freedom, (1 + level) / 2) * size * math.sqrt(squares.sum() * n / max(n - 1, 1)) + self.bias)
+
+    def less(self, other: Estimate) -> Estimate:
+        return Estimate(self.value - other.value, self.influences - other.influences, self.bias + other.bias)
+
+
+def mixed(estimates: list[Estimate], shares: np.ndarray) -> Estimate:
+    return Estimate(*(np.average(field, axis=0, weights=shares) for field in zip(*estimates, strict=True)))
+
+
+class Reweighting:
+    """Weights by step, normalised over the episodes. One that has terminated keeps its last, and earns nothing more.
+
+    :param ratios: of each row. None takes the logged policy.
+    """
+
+    def __init__(self, log: Log, gamma: float, horizon: float, ratios: np.ndarray | None = None) -> None:
+        self._log, self._gamma, self._horizon = log, gamma, horizon
+        self._rows = rows = np.flatnonzero(log.is_episode[log.stretches] & (log.ages < horizon))
+        self._ages, self._has_ended = log.ages[rows], log.steps.terminated[rows]
+        self._weights = weights = np.ones(len(rows)) if ratios is None else _products(ratios[rows], self._ages)
+        totals, squares, counts = (self._over_episodes(weights**power) for power in (1, 2, 0))
+        self._scales = gamma ** np.arange(len(totals)) / np.where(totals > 0, totals, np.inf)
+        effective = totals**2 / np.where(squares > 0, squares, np.inf)
+        running = np.where(totals > 0, np.bincount(self._ages, weights) * self._scales, gamma ** np.arange(len(totals)))
+        is_thin = (effective < _LEAST_EFFECTIVE) & (effective < _ENOUGH_OF_ALL * counts)
+        # Once few episodes carry the weight, their having ended says little of the others.
+        later = gamma ** np.arange(len(totals)) * np.maximum.accumulate(is_thin)
+        self.is_reliable = bool(later.sum() <= 0.01 * running.sum())
+        is_last = (self._ages == len(totals) - 1) & ~self._has_ended
+        #: The discounted share of the episodes that outlast the log's longest, short of the horizon.
+        self.unfinished = float(gamma * self._scales[-1] * weights[is_last].sum()) if len(totals) < horizon else 0.0
+
+    def _over_episodes(self, values: np.ndarray) -> np.ndarray:
+        ended = np.bincount(self._ages, values * self._has_ended)
+        return np.bincount(self._ages, values) + ended.cumsum() - ended
+
+    def total(self, terms: np.ndarray) -> Estimate:
+        """The discounted sum, over the steps, of the mean of these terms."""
+        terms, ages, weights, scales = terms[self._rows], self._ages, self._weights, self._scales
+        by_step = np.bincount(ages, weights * terms) * scales
+        means = by_step / np.maximum(self._gamma ** np.arange(len(scales)), np.finfo(float).tiny)
+        afterwards = np.append(np.cumsum((scales * means)[::-1])[-2::-1], 0.0)
+        effects = weights * (scales[ages] * (terms - means[ages]) - self._has_ended * afterwards[ages])
+        return Estimate(float(by_step.sum()), np.bincount(self._log.stretches[self._rows], effects, len(self._log.firsts)))
+
+    def returns(self) -> Estimate:
+        """Episodes that outlast the log's longest are taken to go on as its late steps did, give or take its early ones."""
+        estimate = self.total(rewards := self._log.steps.rewards)
+        if not self.unfinished:
+            return estimate
+        n, stretches, tails = len(self._scales), self._log.stretches[self._rows], []
+        for is_used in (self._ages >= n // 2, self._ages >= 0):
+            shares = self._weights * is_used / (self._weights * is_used).sum()
+            weight = self.unfinished * float(span(self._gamma * (1 - shares @ self._has_ended), self._horizon - n))
+            mean = shares @ rewards[self._rows]
+            tails.append((weight * mean, weight * np.bincount(stretches, shares * (rewards[self._rows] - mean), len(self._log.firsts))))
+        (late, influences), (early, _) = tails
+        return Estimate(estimate.value + late, estimate.influences + influences, abs(late - early))
+
+
+def _products(ratios: np.ndarray, ages: np.ndarray) -> np.ndarray:
+    """Each step's with all the earlier ones of its episode."""
+    sums = np.cumsum([np.log(np.where(ratios > 0, ratios, 1.0)), ratios == 0], axis=1)
+    logs, n_zeros = sums - np.pad(sums, [(0, 0), (1, 0)])[:, np.arange(len(ages)) - ages]
+    return np.exp(logs.clip(max=300)) * (n_zeros == 0)
