@@ -105,7 +105,7 @@ def summarise(cases: pd.DataFrame) -> None:
         width=(cases.high - cases.low) / 2 / size,
     )
     near = cases[(cases.policy == cases.source) & (cases.epsilon <= 0.3) & (cases.steps >= 40_000)]
-    print("\n| Task | Cases | Covered | Supported | Covered of those | Near: supported | Median error | Median half-width |")
+    print("\n| Task | Cases | Covered | Supported | Of those | Near: supported | Median error | Half-width |")
     print("|---|--:|--:|--:|--:|--:|--:|--:|")
     for task in (*cases.task.unique(), "All"):
         some, close = (frame if task == "All" else frame[frame.task == task] for frame in (cases, near))
@@ -128,6 +128,10 @@ if __name__ == "__main__":
     args = parser.parse_args()
     job = joblib.delayed(functools.partial(_listed, improvements if args.control else evaluations, seed=args.seed))
     frame = pd.DataFrame(itertools.chain(*joblib.Parallel(-1)(map(job, args.tasks))))
-    print(frame.drop(columns=["gain", "gain_low", "gain_high", "shortfall"], errors="ignore").to_string(float_format="{:.4g}".format))
+    print(
+        frame.drop(columns=["gain", "gain_low", "gain_high", "shortfall"], errors="ignore").to_string(
+            float_format="{:.4g}".format
+        )
+    )
     if not args.control:
         summarise(frame)

@@ -6,6 +6,7 @@ from .algorithms import (
     LSTD,
     LSTDQ,
     DeepSarsa,
+    FittedQIteration,
     MonteCarloControl,
     MonteCarloPrediction,
     QLearning,
@@ -15,7 +16,7 @@ from .algorithms import (
 from .analysis import evaluate_atari, evaluate_offline
 from .data import Transitions
 from .envs import make_atari_linear_env, make_atari_vec_env, make_compiled_vec_env
-from .errors import DivergenceError
+from .errors import DivergenceError, RefusedFit
 from .policies.deep import CentredCnn, Cnn2013, RMSprop2015
 from .replay import FrameReplayBuffer
 from .studies import run_many
@@ -34,11 +35,13 @@ __all__ = [
     "Cnn2013",
     "DeepSarsa",
     "DivergenceError",
+    "FittedQIteration",
     "FrameReplayBuffer",
     "MonteCarloControl",
     "MonteCarloPrediction",
     "QLearning",
     "RMSprop2015",
+    "RefusedFit",
     "ReportFinalMask",
     "Sarsa",
     "TDPrediction",

@@ -26,6 +26,10 @@ class DivergenceError(ValueError):
     """The value estimates are growing without bound. The weights are left finite."""
 
 
+class RefusedFit(ValueError):
+    """The data do not bear out the result of a `fit`."""
+
+
 class NotEnoughMemoryError(MemoryError, ValueError):
     """A size would take more memory than there is."""
 

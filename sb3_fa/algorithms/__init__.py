@@ -4,6 +4,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_fa.algorithms.deep_sarsa import DeepSarsa
 from sb3_fa.algorithms.dqn import DQN
+from sb3_fa.algorithms.fitted_q_iteration import FittedQIteration as FittedQIteration
 from sb3_fa.algorithms.fqe import FQE as FQE
 from sb3_fa.algorithms.lspi import LSPI
 from sb3_fa.algorithms.lstd import LSTD

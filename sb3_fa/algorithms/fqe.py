@@ -27,10 +27,13 @@ class FQE(FittedAlgorithm):
         super().__init__(*args, **kwargs)
 
     def _fitted(self, log: Log, n_updates: int, rng: np.random.Generator) -> dict[str, Any]:
-        knots, choices = Knots(self.gamma, log.horizon(self.horizon, self.gamma)), log.choices(self._target.probabilities)
+        knots, choices = (
+            Knots(self.gamma, log.horizon(self.horizon, self.gamma)),
+            log.choices(self._target.probabilities),
+        )
         outputs = {"action_space": spaces.Discrete(len(knots) * log.n_actions), "action_bins": None}
         wide = new_policy(type(self.policy), self.policy._get_constructor_parameters() | outputs, rng)
         chances = log.chances(choices)
         weights = 1 + chances / max(chances.mean(), 1e-9)
-        Fitter(wide, log, knots, rng).evaluate(choices.next, weights, n_updates, self.learning_rate)  # type: ignore[arg-type]
+        Fitter(wide, log, knots, rng).evaluate(choices.next, weights, n_updates, self._step_size)
         return with_last_outputs(wide, self.policy)

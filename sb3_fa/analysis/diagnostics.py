@@ -8,8 +8,12 @@ from scipy import special
 
 from sb3_fa.algorithms import LSTDQ
 from sb3_fa.data import Transitions
-from sb3_fa.errors import check_count, check_number
+from sb3_fa.errors import RefusedFit, check_count, check_number
+from sb3_fa.offline.judging import Judge
+from sb3_fa.offline.log import Log
+from sb3_fa.offline.sampling import Estimate
 from sb3_fa.solvers.equations import Equations, stream_terms
+from sb3_fa.solvers.probe import Probe
 from sb3_fa.solvers.solve import excited, restricted, solve
 from sb3_fa.training.least_squares import Evaluator
 
@@ -68,11 +72,13 @@ def start_value_interval(
     """The mean value of the data's start states, with a bootstrap interval over episodes.
 
     The estimate is from `data` alone, with the features and settings of `model`, an `LSTD` or `LSTDQ`. Each resample's
-    estimate is taken to first order, so none needs solving. The interval covers sampling error, not the features' bias.
+    estimate is taken to first order, so none needs solving. For the features' bias, the interval is widened to hold
+    `evaluate_offline`'s for the endless return. Where that cannot tell, or the estimate is impossible, it is refused.
     """
     _check_evaluator(model)
     level, n_resamples = check_number("level", level, 0, 1), check_count("n_resamples", n_resamples, low=2)
-    data, policy = model._transitions(data), model.policy
+    whole = model._whole_transitions(data)
+    data, policy = model._usable(whole), model.policy
     is_start = data.episode_starts
     ends = np.concatenate([steps.ends for steps in model._blocks(data)])
     gaps = np.flatnonzero((ends & ~data.terminations & ~data.truncations)[:-1] & ~is_start[1:])
@@ -94,6 +100,9 @@ def start_value_interval(
     start_values = gradients @ weights
     estimate = float(start_values.mean())
 
+    if reason := model.impossibility(estimate, Probe.of(data, policy.layout, np.zeros(0)), equations):
+        raise RefusedFit(f"{reason}.")
+
     # A step moves the estimate by its TD error times this linear function of its z.
     sensitivity, _ = solve(equations.a, np.ravel(gradients.mean(axis=0)), model.ridge, transpose=True)
     terms = stream_terms(model._recipe(), model._blocks(data))
@@ -109,7 +118,24 @@ def start_value_interval(
     tail = (1 - level) / 2
     widening = math.sqrt(n / (n - 1)) * special.stdtrit(n - 1, tail) / special.ndtri(tail) if 0 < level < 1 else 1.0
     low, high = estimate + widening * np.quantile(shifts, [tail, 1 - tail])
-    return Interval(estimate, float(low), float(high), len(start_values))
+    other_low, other_high = _second_opinion(model, whole, float(np.clip(level, 0.5, 0.9999)), rng, estimate)
+    return Interval(estimate, float(min(low, other_low)), float(max(high, other_high)), len(start_values))
+
+
+def _second_opinion(
+    model: Evaluator, data: Transitions, level: float, rng: np.random.Generator, estimate: float
+) -> tuple[float, float]:
+    """An interval that does not rest on the model's features. Where it has no ends, it is only the estimate."""
+    is_own = model.state_values and model.behavior_policy is None
+    log = Log(data, model.policy.layout, model._choices)
+    judge = Judge(log, model.gamma, math.inf, level)
+    found: Estimate | None = judge.logged
+    if not is_own:
+        found, _, shortfall, _ = judge.verdict(log.choices(model._target.probabilities), rng, is_thorough=False)
+    if found is None:
+        raise RefusedFit(f"The data cannot tell what `target_policy` is worth: {shortfall}.")
+    low, high = np.clip(found.value + found.margin(level) * np.array([-1, 1]), judge.low, judge.high)
+    return (low, high) if math.isfinite(high - low) else (estimate, estimate)
 
 
 def uncovered_share(model: LSTDQ, data: object) -> float:

@@ -1,7 +1,7 @@
 """Comparing policies on a log."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -60,7 +60,9 @@ def evaluate_offline(
     data = as_transitions(data)
     layout, actions = _spaces(data, policies)
     targets = {
-        name: fixed_policy(str(name), _by_index(policy, data), check_flag("deterministic", deterministic), layout, actions)
+        name: fixed_policy(
+            str(name), _by_index(policy, data), check_flag("deterministic", deterministic), layout, actions
+        )
         for name, policy in policies.items()
     }
     (log := Log(data, layout, actions)).check_episodes()
@@ -70,10 +72,11 @@ def evaluate_offline(
     with tqdm(total=N_NETWORKS * len(policies), disable=not progress_bar, leave=False, unit="fit") as bar:
         for number, (name, choices) in enumerate(all_choices.items(), 1):
             bar.set_description(str(name))
-            estimate, by_estimator, shortfall = judge.verdict(choices, np.random.default_rng(seed), tick=bar.update)
+            estimate, by_estimator, shortfall, _ = judge.verdict(choices, np.random.default_rng(seed), tick=bar.update)
             rows[name] = _row(judge, estimate) | by_estimator | {"shortfall": shortfall}
             bar.update(number * N_NETWORKS - bar.n)
-    rows[LOGGED] = _row(judge, judge.logged) | {"gain_low": 0.0, "gain_high": 0.0, "shortfall": ""}
+    no_gain = dict.fromkeys(("gain", "gain_low", "gain_high"), 0.0)
+    rows[LOGGED] = _row(judge, None if judge.shortfall else judge.logged) | no_gain | {"shortfall": judge.shortfall}
     report = pd.DataFrame.from_dict(rows, orient="index").reindex(columns=_COLUMNS)
     report.attrs.update(gamma=gamma, level=level, n_steps=len(log), n_episodes=int(log.is_episode.sum()))
     return report
@@ -82,6 +85,7 @@ def evaluate_offline(
 def _row(judge: Judge, estimate: Estimate | None) -> dict[str, object]:
     logged, bounds, margin = judge.logged, (judge.low, judge.high), judge.logged.margin(judge.level)
     gain_bounds = judge.low - logged.value - margin, judge.high - logged.value + margin
+    gain_bounds = (judge.low - judge.high, judge.high - judge.low) if judge.shortfall else gain_bounds
     values, gains = (math.nan, *bounds), (math.nan, *gain_bounds)
     if estimate is not None:
         values, gains = (
@@ -95,7 +99,9 @@ def _row(judge: Judge, estimate: Estimate | None) -> dict[str, object]:
 def _spaces(data: Transitions, policies: Mapping[str, object]) -> tuple[Layout, Actions]:
     """The data's own; or else the first model's; or else those that the numbers suggest."""
     models: dict[str, Any] = {
-        name: getattr(policy, "policy", policy) for name, policy in policies.items() if isinstance(policy, BaseAlgorithm | BasePolicy | Agent)
+        name: getattr(policy, "policy", policy)
+        for name, policy in policies.items()
+        if isinstance(policy, BaseAlgorithm | BasePolicy | Agent)
     }
     for name in (name for name in models if not getattr(policies[name], "fits", False)):
         for column in (column for column in data.guessed if not column.endswith("_space")):
@@ -106,7 +112,9 @@ def _spaces(data: Transitions, policies: Mapping[str, object]) -> tuple[Layout, 
     found = []
     for kind, field in (("observation_space", data.observations), ("action_space", data.actions)):
         own, theirs = getattr(data, kind), [getattr(model, kind) for model in models.values()]
-        found.append(theirs[0] if theirs and (own is None or kind in data.guessed) else _suggested(field) if own is None else own)
+        found.append(
+            theirs[0] if theirs and (own is None or kind in data.guessed) else _suggested(field) if own is None else own
+        )
     layout, action_space = Layout(found[0]), found[1]
     if not policies:
         return layout, Actions(action_space, needs_values=False)
@@ -118,8 +126,11 @@ def _spaces(data: Transitions, policies: Mapping[str, object]) -> tuple[Layout, 
     tables = [model.actions.table for model in models.values() if hasattr(model, "actions") and model.actions.is_joint]
     values = np.concatenate([flat(each) for each in (data.actions, *tables)])
     shares = (values - action_space.low.ravel()) / np.maximum((action_space.high - action_space.low).ravel(), 1e-300)
-    bins = [
-        next((n for n in range(2, _MOST_BINS + 1) if np.abs(levels - np.rint(levels * (n - 1)) / (n - 1)).max() <= 1e-4), None)
+    bins: list[Any] = [
+        next(
+            (n for n in range(2, _MOST_BINS + 1) if np.abs(levels - np.rint(levels * (n - 1)) / (n - 1)).max() <= 1e-4),
+            None,
+        )
         for levels in map(np.unique, shares.T)
     ]
     if None in bins:
@@ -149,5 +160,4 @@ def _by_index(policy: Any, data: Transitions) -> object:
             raise ValueError(f"A policy chose {action!r}, which is not one of {data.action_names}.")
         return places[action] if isinstance(action, str) else action
 
-    chosen: Callable[[object], object] = by_index
-    return chosen
+    return by_index

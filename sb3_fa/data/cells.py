@@ -12,14 +12,18 @@ from sb3_fa.errors import check_names, require_extra
 _FLAGS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0, "t": 1.0, "f": 0.0, "y": 1.0, "n": 0.0}
 _LIKE_A_NUMBER = r"\W{0,3}\d[\d\W]*(?:[eE]\W?\d+)?"
 _MISSING = "nan", "null", "n/a", "#n/a", "<na>", "\\n"
-_BY_PANDAS = "Read it with pandas, giving the `sep`, `decimal`, `encoding` or `skiprows` that it needs, and pass the frame."
+_BY_PANDAS = (
+    "Read it with pandas, giving the `sep`, `decimal`, `encoding` or `skiprows` that it needs, and pass the frame."
+)
 
 
 class Table:
     """Rows count from 0, after the header."""
 
     def __init__(self, source: Any) -> None:
-        self._is_text = isinstance(source, str | os.PathLike) and not os.fspath(source).lower().endswith((".parquet", ".pq"))
+        self._is_text = isinstance(source, str | os.PathLike) and not os.fspath(source).lower().endswith(
+            (".parquet", ".pq")
+        )
         frame = _read_csv(source) if self._is_text else source
         if isinstance(frame, str | os.PathLike):
             require_extra("parquet", "pyarrow")
@@ -49,7 +53,9 @@ class Table:
     def cells(self, column: str) -> pd.Series:
         names = list(self._frame.columns)
         if column not in names and self._is_text and (len(names) == 1 or "" in names[1:]):
-            raise ValueError(f"The log has no column `{column}`. Its first line is not a comma-separated header. {_BY_PANDAS}")
+            raise ValueError(
+                f"The log has no column `{column}`. Its first line is not a comma-separated header. {_BY_PANDAS}"
+            )
         if column not in names:
             check_names("column", [column], list(map(str, names)))
         if names.count(column) > 1:
@@ -92,7 +98,9 @@ class Table:
         if pd.api.types.is_numeric_dtype(cells):
             return None
         codes, labels = self.labels(column)
-        is_number = np.isfinite(_parsed(labels)) & np.asarray(labels.str.len() > 1) | labels.str.fullmatch(_LIKE_A_NUMBER)
+        is_number = np.isfinite(_parsed(labels)) & np.asarray(labels.str.len() > 1) | labels.str.fullmatch(
+            _LIKE_A_NUMBER
+        )
         if is_number.all() or (is_number & ~labels.str.lower().isin(_FLAGS))[codes].mean() >= 0.5:
             return None
         self.refuse(column, labels.str.lower().isin(_MISSING)[codes], "stands for an empty cell")
@@ -115,9 +123,13 @@ class Table:
 def _read_csv(path: str | os.PathLike) -> pd.DataFrame:
     """All as text. Pandas would take the id 007 for 7, and the action None for an empty cell."""
     try:
-        cells = pd.read_csv(path, header=None, dtype=str, na_filter=False, skip_blank_lines=False, skipinitialspace=True)
+        cells = pd.read_csv(
+            path, header=None, dtype=str, na_filter=False, skip_blank_lines=False, skipinitialspace=True
+        )
     except (UnicodeError, pd.errors.ParserError, pd.errors.EmptyDataError) as error:
-        raise ValueError(f"{path} is not comma-separated UTF-8 under one header ({str(error).strip()}). {_BY_PANDAS}") from error
+        raise ValueError(
+            f"{path} is not comma-separated UTF-8 under one header ({str(error).strip()}). {_BY_PANDAS}"
+        ) from error
     return cells[1:].set_axis(cells.iloc[0].str.strip(), axis=1).reset_index(drop=True)
 
 

@@ -25,10 +25,19 @@ def read_log(
     action_space: spaces.Space | None,
 ) -> dict[str, Any]:
     order, lasts, starts = _episodes(table, columns["episode"], columns["step"])
-    guessed = [name for name, space in (("observation_space", observation_space), ("action_space", action_space)) if space is None]
+    guessed = [
+        name
+        for name, space in (("observation_space", observation_space), ("action_space", action_space))
+        if space is None
+    ]
     check_names("column in `categories`:", categories, _listed(columns["observations"]))
     given = {**categories, **({} if action_names is None else {_only(columns["actions"]): action_names})}
-    found = {name: table.categories(name) for field in ("observations", "actions") for name in _listed(columns[field]) if name not in given}
+    found = {
+        name: table.categories(name)
+        for field in ("observations", "actions")
+        for name in _listed(columns[field])
+        if name not in given
+    }
     guessed += [name for name, labels in found.items() if labels]
     labels = {name: list(names) for name, names in (found | given).items() if names is not None}
     rows, observation_space = _field(table, columns["observations"], labels, observation_space, "categories")
@@ -100,10 +109,14 @@ def _field(
     """Flat rows, and their space."""
     names = _listed(columns)
     for name in (name for name in names if len(labels.get(name, ())) > _MOST_CATEGORIES):
-        raise ValueError(f"Column `{name}` has {len(labels[name]):,} different texts; the limit is {_MOST_CATEGORIES:,}.")
+        raise ValueError(
+            f"Column `{name}` has {len(labels[name]):,} different texts; the limit is {_MOST_CATEGORIES:,}."
+        )
     if not names:
         raise ValueError("`observations` and `actions` each need a column.")
-    rows = np.column_stack([table.places(name, labels[name], what) if name in labels else table.numbers(name) for name in names]).astype(float)
+    rows = np.column_stack(
+        [table.places(name, labels[name], what) if name in labels else table.numbers(name) for name in names]
+    ).astype(float)
     if space is None:
         counts = [len(labels.get(name, ())) for name in names]
         return rows, _space_for(rows, counts, isinstance(columns, str), what == "action_names")
@@ -122,7 +135,11 @@ def _space_for(rows: np.ndarray, counts: list[int], is_one: bool, are_actions: b
     is_whole = not (rows % 1).any() and np.prod(high - low + 1) <= _MOST_COUNTED
     if all(counts) or (is_whole and (is_one or are_actions)):
         sizes, low = (high - low + 1).astype(int), low.astype(int)
-        return spaces.Discrete(sizes[0], start=low[0]) if is_one or (are_actions and len(sizes) == 1) else spaces.MultiDiscrete(sizes, start=low)
+        return (
+            spaces.Discrete(sizes[0], start=low[0])
+            if is_one or (are_actions and len(sizes) == 1)
+            else spaces.MultiDiscrete(sizes, start=low)
+        )
     if are_actions:
         return spaces.Box(rows.min(axis=0), high, dtype=np.float64)
     return spaces.Box(-np.inf, np.inf, rows.shape[1:], np.float64)

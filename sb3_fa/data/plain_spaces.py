@@ -31,8 +31,7 @@ def space_from_plain(plain: dict[str, Any]) -> spaces.Space:
     if kind == "MultiBinary":
         return spaces.MultiBinary(fields)
     if kind == "Discrete":
-        n, start, dtype, *_ = *fields, "int64"  # format 1 has no type
-        return spaces.Discrete(n, start=start, dtype=dtype)
+        return spaces.Discrete(fields[0], start=fields[1], dtype=[*fields, "int64"][2])  # format 1 has no type
     first, second, dtype = fields
     if kind == "MultiDiscrete":
         return spaces.MultiDiscrete(first, dtype, start=second)

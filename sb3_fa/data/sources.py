@@ -23,7 +23,9 @@ def with_next_observations(data: Transitions) -> Transitions:
         return data
     if not data.has_next.any():
         raise ValueError("No row has a next observation. If each episode is one step, give `terminations`.")
-    return data.replaced(data.has_next, truncations=data.truncations | (np.append(~data.has_next[1:], False) & ~data.terminations))
+    return data.replaced(
+        data.has_next, truncations=data.truncations | (np.append(~data.has_next[1:], False) & ~data.terminations)
+    )
 
 
 def check_in_order(data: Transitions) -> None:
@@ -34,13 +36,17 @@ def check_in_order(data: Transitions) -> None:
     if len(gaps) > max(0.1 * len(data), 1):
         raise ValueError(
             f"The data jump after {len(gaps):,} rows, first after row {gaps[0]}, so their episodes are unknown. Keep "
-            "them in time order and mark the ends of episodes in `truncations`, or read them with `Transitions.from_log`."
+            "them in time order and mark episodes' ends in `truncations`, or read them with `Transitions.from_log`."
         )
 
 
 def flat(field: object, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
     arrays = [array[rows] for array in parts_of(field).values()]
-    return np.concatenate([array.reshape(len(array), -1) for array in arrays], axis=1) if arrays[1:] else arrays[0].reshape(len(arrays[0]), -1)
+    return (
+        np.concatenate([array.reshape(len(array), -1) for array in arrays], axis=1)
+        if arrays[1:]
+        else arrays[0].reshape(len(arrays[0]), -1)
+    )
 
 
 def _without_resets(data: Transitions) -> Transitions:
@@ -49,7 +55,11 @@ def _without_resets(data: Transitions) -> Transitions:
     if np.count_nonzero(after) >= len(after) / 2:
         return data
     resets = reset_rows(flat(data.observations), flat(data.next_observations), data.rewards, data.terminations, ends)
-    return data.replaced(~resets, episode_starts=data.episode_starts | np.append(False, resets[:-1])) if resets.any() else data
+    return (
+        data.replaced(~resets, episode_starts=data.episode_starts | np.append(False, resets[:-1]))
+        if resets.any()
+        else data
+    )
 
 
 def _read(data: object) -> Transitions:
@@ -136,6 +146,8 @@ def _from_minari(dataset: Any) -> Transitions:
         joined("observations", slice(1, None)),
         terminations,
         truncations,
-        observation_space=spaces.Dict(list(unnested(space).items())) if isinstance(space := dataset.observation_space, spaces.Dict) else space,
+        observation_space=spaces.Dict(list(unnested(space).items()))
+        if isinstance(space := dataset.observation_space, spaces.Dict)
+        else space,
         action_space=dataset.action_space,
     )

@@ -121,7 +121,9 @@ class Transitions:
 
     def replaced(self, rows: np.ndarray | slice = slice(None), **changes: Any) -> Transitions:
         """A data set like this one, with other arguments, and then only some rows."""
-        given = {name: getattr(self, name) for name in (*FIELDS, *EXTRAS, *_NOTES, "observation_space", "action_space")} | changes
+        given = {
+            name: getattr(self, name) for name in (*FIELDS, *EXTRAS, *_NOTES, "observation_space", "action_space")
+        } | changes
         arrays = (name for name in (*FIELDS, *EXTRAS) if given[name] is not None)
         return Transitions(**given | {name: map_parts(lambda array: array[rows], given[name]) for name in arrays})
 
@@ -162,8 +164,13 @@ class Transitions:
         """
         from sb3_fa.data.logs import Table, read_log  # pandas is slow to import
 
-        columns = {"episode": episode, "step": step, "observations": observations, "actions": actions}
-        columns |= {"rewards": rewards, "terminations": terminations, "truncations": truncations, "probabilities": probabilities}  # type: ignore[dict-item]
+        columns: dict[str, Any] = {"episode": episode, "step": step, "observations": observations, "actions": actions}
+        columns |= {
+            "rewards": rewards,
+            "terminations": terminations,
+            "truncations": truncations,
+            "probabilities": probabilities,
+        }
         return cls(**read_log(Table(log), columns, action_names, categories or {}, observation_space, action_space))
 
     @classmethod
@@ -227,13 +234,8 @@ class Transitions:
             if name not in arrays:
                 raise ValueError(f"{path} has no array `{name}`. It has: {', '.join(arrays)}.")
         observation_space, action_space = (plain and space_from_plain(plain) for plain in header["spaces"])
-        return cls(
-            *(arrays[name] for name in FIELDS),
-            **{name: arrays.get(name) for name in EXTRAS},
-            **header.get("notes", {}),
-            observation_space=observation_space,
-            action_space=action_space,
-        )
+        given = {name: arrays.get(name) for name in (*FIELDS, *EXTRAS)} | header.get("notes", {})
+        return cls(**given, observation_space=observation_space, action_space=action_space)
 
 
 def _as_coarse_as(array: np.ndarray, other: np.ndarray) -> np.ndarray:

@@ -29,6 +29,7 @@ from sb3_fa.files import Destination, atomic_write
 from sb3_fa.policies.base import ValuePolicy
 from sb3_fa.policies.linear import FeaturePolicy
 from sb3_fa.policies.normalizing import observation_normalizer, seems_normalized
+from sb3_fa.policies.supported import LEAST_SHARE, SupportedPolicy
 
 _MASKS = "action_masks"
 _TAKEN_NAMES = "action", "q_values", "value", _MASKS
@@ -64,17 +65,7 @@ def export_policy(
     parts = [_normalized(_input(graph, layout, part), part, normalizer) for part in layout.parts]
     raw = _examples(policy, layout, normalizer)
     shown = raw if normalizer is None else normalizer.normalize_obs(raw)
-    if isinstance(policy, FeaturePolicy):
-        flat = [
-            t.astype(np.float64).each_as(at.stop - at.start) for t, (*_, at) in zip(parts, layout.parts, strict=True)
-        ]
-        q, expected = linear_values(policy, graph.node("Concat", *flat, axis=1)), policy.q_values(shown)
-    else:
-        network = Network(policy, layout)
-        tensors = [th.from_numpy(parts_of(shown)[part.key]) for part in layout.parts]
-        q = network_values(network, parts, tensors)
-        with th.no_grad():
-            expected = policy.q_values(shown) if isinstance(policy, ValuePolicy) else network(tensors).numpy()
+    q, expected = _values(policy, layout, parts, shown)
     if getattr(policy, "state_values", False):
         graph.output("value", q.each_as(), np.float32, ())
     else:
@@ -87,6 +78,26 @@ def export_policy(
     _try_out(contents, [parts_of(raw)[part.key] for part in layout.parts], expected)
     with atomic_write(path, ".onnx") as file:
         file.write(contents)
+
+
+def _values(policy: BasePolicy, layout: Layout, parts: list[Tensor], shown: Any) -> tuple[Tensor, np.ndarray]:
+    """In the graph, and by the policy for some observations."""
+    if isinstance(policy, SupportedPolicy):
+        q, support = (
+            _values(each, layout, parts, shown)[0].astype(np.float64) for each in (policy.values, policy.support)
+        )
+        best = support.then("ReduceMax", [1])
+        is_barred = support.then("Less", (best * LEAST_SHARE).then("Min", best))
+        return q - is_barred.astype(np.float64) * policy.penalty.item(), policy.q_values(shown)
+    if isinstance(policy, FeaturePolicy):
+        flat = [
+            t.astype(np.float64).each_as(at.stop - at.start) for t, (*_, at) in zip(parts, layout.parts, strict=True)
+        ]
+        return linear_values(policy, parts[0].graph.node("Concat", *flat, axis=1)), policy.q_values(shown)
+    network, tensors = Network(policy, layout), [th.from_numpy(parts_of(shown)[part.key]) for part in layout.parts]
+    q = network_values(network, parts, tensors)
+    with th.no_grad():
+        return q, policy.q_values(shown) if isinstance(policy, ValuePolicy) else network(tensors).numpy()
 
 
 def _check_is_ours(owner: object, method: str) -> None:

@@ -43,7 +43,7 @@ def network_values(network: Network, parts: list[Tensor], examples: list[th.Tens
         raise ValueError(f"Torch cannot export the network: {str(error).strip().splitlines()[0]}") from error
     finally:
         logger.setLevel(level)
-    inner = onnx.compose.add_prefix_graph(model.graph, "sb3_fa/network/")
+    inner = onnx.compose.add_prefix_graph(model.graph, f"{graph.name()}/")
     for part, given in zip(parts, inner.input, strict=True):
         graph.proto.node.append(onnx.helper.make_node("Identity", [part.name], [given.name]))
     for node in inner.node:

@@ -140,9 +140,11 @@ def unnested(value: Any) -> Any:
     """The entries of a dict's dicts become its own, as "outer/inner"."""
     if not isinstance(value, Mapping):
         return value
-    entries = {}
+    entries: dict[str, Any] = {}
     for key, part in value.items():
-        entries |= {f"{key}/{inner}": v for inner, v in unnested(part).items()} if isinstance(part, Mapping) else {key: part}
+        entries |= (
+            {f"{key}/{inner}": v for inner, v in unnested(part).items()} if isinstance(part, Mapping) else {key: part}
+        )
     return entries
 
 

@@ -1,5 +1,6 @@
 """Models of a policy's action values on a log: a table, networks, and least squares on a network's features."""
 
+import copy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,7 +25,9 @@ class Critic(NamedTuple):
     taken: np.ndarray
     next: np.ndarray
 
-    def errors(self, log: Log, gamma: float, weights: np.ndarray | float, before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    def errors(
+        self, log: Log, gamma: float, weights: np.ndarray | float, before: np.ndarray, after: np.ndarray
+    ) -> np.ndarray:
         """Each row's TD error, times its weight, which `before` and `after` share among the knots."""
         onward = gamma * ~log.steps.terminated * np.einsum("nk,nk->n", after, self.next)
         return weights * log.steps.rewards + onward - np.einsum("nk,nk->n", before, self.taken)
@@ -38,7 +41,7 @@ def table_critic(near: Neighbourhoods, jumps: sparse.csr_array, knots: Knots) ->
     log, lacking = near.log, 1 - jumps.sum(axis=1)
     rewards = np.bincount(near.pair_of_row, log.steps.rewards[near.rows]) / near.counts
     most = knots.horizon if knots.horizon < np.inf or knots.gamma < 1 else 10 * (log.ages.max() + 1)
-    v, q, n, kept = np.zeros(len(lacking)), np.zeros(len(rewards)), 0, []
+    v, q, n, kept = np.zeros(len(lacking)), np.zeros(len(rewards)), 0, list[tuple]()
     while len(kept) < len(knots):
         before, q, n = q, rewards + knots.gamma * (near.moves @ v), n + 1
         v = jumps @ q + lacking * np.average(q, weights=near.counts)
@@ -59,20 +62,39 @@ def network_critic(
     fitter.evaluate(choices.next, weights, int(share * default_updates(policy, len(log))), NETWORK_RATE)
     steps = log.steps
     first = fitter.means(steps.observations[log.firsts], choices.first)
-    return Critic(first, fitter.means(steps.observations, log.actions), fitter.means(steps.next_observations, choices.next)), policy
+    return Critic(
+        first, fitter.means(steps.observations, log.actions), fitter.means(steps.next_observations, choices.next)
+    ), policy
+
+
+def steps_apart(
+    near: Neighbourhoods, choices: Choices, knots: Knots, weights: np.ndarray, rng: np.random.Generator
+) -> float:
+    """How many of the policy's steps lie apart, by FQE with a reward for each.
+
+    The flow blurs a slow drift to the log's edge, such as a pendulum's gain in energy. A network follows it.
+    """
+    log, gamma = copy.copy(near.log), min(knots.gamma, 1 - 1 / min(knots.horizon, 10 * (near.log.ages.max() + 1)))
+    log.steps = log.steps._replace(rewards=near.is_apart * 1.0)
+    critic, _ = network_critic(log, choices, Knots(gamma, np.inf), weights, rng, 0.3)
+    return float(critic.first[log.is_episode].mean())
 
 
 def least_squares_value(near: Neighbourhoods, choices: Choices, flow: Flow, gamma: float, network: MlpPolicy) -> float:
-    """LSTDQ on the network's last hidden layer, less what it expects after the horizon. NaN if it is too large."""
+    """LSTDQ on the network's last hidden layer, less what it expects after the horizon. NaN if that is out of reach."""
     log, head = near.log, linears(network)[-1]
-    if (size := log.n_actions * (head.in_features + 1)) > _MOST_UNKNOWNS:
+    if (size := log.n_actions * (head.in_features + 1)) > _MOST_UNKNOWNS or (gamma == 1 and flow.remaining.sum() > 0.5):
         return np.nan
 
     def features(rows: np.ndarray, shares: np.ndarray) -> np.ndarray:
         hidden: list[Any] = []
         with th.no_grad(), head.register_forward_pre_hook(lambda _, inputs: hidden.append(inputs[0].numpy())):
             network.outputs(network.encode(rows))
-        return (shares[:, :, None] * np.pad(hidden[0], [(0, 0), (0, 1)], constant_values=1)[:, None]).reshape(-1, size).astype(float)
+        return (
+            (shares[:, :, None] * np.pad(hidden[0], [(0, 0), (0, 1)], constant_values=1)[:, None])
+            .reshape(-1, size)
+            .astype(float)
+        )
 
     # As the target would visit them, since LSTDQ is only sure to be stable there.
     totals, n = np.cumsum(flow.weights), int(min(_MOST_PRODUCTS / size**2, 50_000))
@@ -82,4 +104,6 @@ def least_squares_value(near: Neighbourhoods, choices: Choices, flow: Flow, gamm
     weights, _ = solve(x.T @ d, x.T @ log.steps.rewards[rows], _RIDGE * n)
     masses, at_states = near.starts - flow.remaining, near.at_states(choices)
     blocks = np.array_split(np.flatnonzero(masses), np.count_nonzero(masses) * size // 2**22 + 1)
-    return float(sum(masses[block] @ features(near.states[block], at_states[block]) @ weights for block in blocks if len(block)))
+    return float(
+        sum(masses[block] @ features(near.states[block], at_states[block]) @ weights for block in blocks if len(block))
+    )

@@ -21,10 +21,11 @@ from sb3_fa.rules.batch import Batch, Loss
 from sb3_fa.rules.corrections import UNCORRECTED, Correction
 from sb3_fa.rules.fitted import Expectation, Returns, fit_rows
 from sb3_fa.rules.optimizers import Sgd
+from sb3_fa.rules.values import Values
 
 #: What a network gets unless it is told otherwise.
 NETWORK = {"layer_norm": True, "scaled": True, "optimizer_class": th.optim.Adam}
-NETWORK_RATE, LINEAR_RATE, NETWORK_BATCH = 2e-3, 0.5, 64
+NETWORK_RATE, NETWORK_BATCH = 2e-3, 64
 _MOST_STEPS, _TAU, _ROWS_PER_PASS = 32, 0.2, 2**14
 
 
@@ -43,6 +44,9 @@ class Fitter:
 
     :param policy: has an output for each knot and action.
     """
+
+    _values: Values
+    _frozen: Values
 
     def __init__(self, policy: ValuePolicy, log: Log, knots: Knots, rng: np.random.Generator) -> None:
         self.policy, self._log, self._knots, self._rng = policy, log, knots, rng
@@ -78,7 +82,9 @@ class Fitter:
         with th.no_grad():
             head.weight.mul_(0.1)
             if len(head.bias) == self.policy.n_outputs:
-                head.bias.copy_(th.tensor(np.repeat(steps.rewards.mean() * lasting / units.rewards[-1], self._log.n_actions)))
+                head.bias.copy_(
+                    th.tensor(np.repeat(steps.rewards.mean() * lasting / units.rewards[-1], self._log.n_actions))
+                )
 
     def draws(self, weights: np.ndarray, n_updates: int, n_rounds: int) -> Iterator[tuple[float, np.ndarray]]:
         """For each round: the share of them that is left, and rows drawn by these weights."""
@@ -86,7 +92,9 @@ class Fitter:
         totals = np.cumsum(weights * (self._log.has_next | (self._knots.horizon == 1)))
         n_rows = max(n_updates // n_rounds, 1) * self.batch_size
         for number in range(n_rounds):
-            rows = np.searchsorted(totals, (np.arange(n_rows) + self._rng.random(n_rows)) * (totals[-1] / n_rows), "right")
+            rows = np.searchsorted(
+                totals, (np.arange(n_rows) + self._rng.random(n_rows)) * (totals[-1] / n_rows), "right"
+            )
             yield 1 - number / n_rounds, self._rng.permutation(rows.clip(max=len(totals) - 1))
 
     def update(self, choices: np.ndarray, rows: np.ndarray, step_size: float) -> None:
@@ -104,7 +112,10 @@ class Fitter:
     def evaluate(self, choices: np.ndarray, weights: np.ndarray, n_updates: int, step_size: float) -> None:
         """Fitted Q evaluation, with a step that falls to 0."""
         for left, rows in self.draws(weights, n_updates, max(50, n_updates * self.batch_size // 2**16)):
-            self.update(choices, rows, step_size * left ** (2 if self.is_linear else 1))
+            self.update(choices, rows, step_size * self.fall(left))
+
+    def fall(self, left: float) -> float:
+        return left ** (2 if self.is_linear else 1)
 
     def means(self, rows: np.ndarray, shares: np.ndarray) -> np.ndarray:
         """For each row and knot: the mean of its action values, by these shares; or that of one action."""
@@ -113,7 +124,9 @@ class Fitter:
             block = slice(first, first + _ROWS_PER_PASS)
             q = self.policy.evaluate(rows[block]).reshape(-1, len(self._knots), self._log.n_actions)
             is_one = shares.ndim == 1
-            result[block] = q[np.arange(len(q)), :, shares[block]] if is_one else np.einsum("nka,na->nk", q, shares[block])
+            result[block] = (
+                q[np.arange(len(q)), :, shares[block]] if is_one else np.einsum("nka,na->nk", q, shares[block])
+            )
         return result
 
 

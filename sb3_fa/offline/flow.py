@@ -4,6 +4,7 @@ From each state, it goes on by the nearest logged steps that took its action. Th
 ratio of two occupancies, with no need for the logged probabilities. How far it has to jump tells the log's support.
 """
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -38,7 +39,7 @@ class Flow(NamedTuple):
     leak: float
     #: The share of its steps that lie apart from the log's, and where those and the lacking ones are.
     share_apart: float
-    gaps: np.ndarray  # (n_states, n_actions), sparse
+    gaps: sparse.csr_array  # (n_states, n_actions)
     #: The discounted weight of each state at the horizon, or where the flow was given up.
     remaining: np.ndarray
 
@@ -52,10 +53,12 @@ class Neighbourhoods:
         firsts, self.pair_of_row = distinct(np.column_stack([steps.observations[rows], log.actions[rows]]))
         self.pairs, self.counts = rows[firsts], np.bincount(self.pair_of_row)
         self._going_on = np.flatnonzero(log.has_next & ~steps.terminated)
-        reached = np.concatenate([steps.observations[log.firsts[log.is_episode]], steps.next_observations[self._going_on]])
+        reached = np.concatenate(
+            [steps.observations[log.firsts[log.is_episode]], steps.next_observations[self._going_on]]
+        )
         firsts, self._state_of = distinct(reached)
         self.states, n_starts = reached[firsts], log.is_episode.sum()
-        self.starts = np.bincount(self._state_of[:n_starts], minlength=len(firsts)) / n_starts
+        self.starts = np.bincount(self._state_of[:n_starts], minlength=len(firsts)) / max(n_starts, 1)
         pairs = self.pair_of_row[np.searchsorted(rows, self._going_on)]
         self.state_of_row = np.zeros(len(log), np.int64)
         self.state_of_row[self._going_on] = self._state_of[n_starts:]
@@ -67,7 +70,9 @@ class Neighbourhoods:
         self._deviations = steps.observations.std(axis=0)
         points, actions = self._points(steps.observations[self.pairs]), log.actions[self.pairs]
         self._by_action = {int(action): np.flatnonzero(actions == action) for action in np.unique(actions)}
-        self._trees = {action: KDTree(points[chosen], balanced_tree=False) for action, chosen in self._by_action.items()}
+        self._trees = {
+            action: KDTree(points[chosen], balanced_tree=False) for action, chosen in self._by_action.items()
+        }
         self.radius = 0.0
         if not self.is_table:
             some = self.pair_of_row[:: len(rows) // _MOST_CALIBRATING + 1]
@@ -80,13 +85,17 @@ class Neighbourhoods:
         if self.is_table:
             return rows
         is_named = [part.space.shape == () and layout.discrete[part.columns.start] for part in layout.parts]
-        named = [p.columns.start for p, is_so in zip(layout.parts, is_named, strict=True) if is_so and layout.counts[p.columns.start] <= _MOST_ONE_HOT]
+        named = [
+            p.columns.start
+            for p, is_so in zip(layout.parts, is_named, strict=True)
+            if is_so and layout.counts[p.columns.start] <= _MOST_ONE_HOT
+        ]
         # A column that never varies must still be met exactly.
         scaled = np.delete(rows / np.where(self._deviations > 0, self._deviations, 1e-6), named, axis=1)
         return np.hstack([scaled, *(rows[:, [i]] == layout.low[i] + np.arange(layout.counts[i]) for i in named)])
 
     def near(self, action: int, points: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For each point: the nearest pairs with this action, their shares of `n` rows, and the furthest one's distance."""
+        """For each point: the nearest pairs with this action, their shares of `n` rows, and how far they reach."""
         pairs = self._by_action[action]
         roughly = 0.0 if self.is_table or points.shape[1] <= _MOST_EXACT_DIMENSIONS else points.shape[1] / 8
         distances, found = self._trees[action].query(points, np.arange(min(n, len(pairs))) + 1, eps=roughly)
@@ -99,7 +108,19 @@ class Neighbourhoods:
         result, points = np.zeros((len(rows), self.log.n_actions), bool), self._points(rows)
         for action, pairs in self._by_action.items():
             is_enough = self.is_table or self.counts[pairs].sum() >= _N_NEIGHBOURS
-            result[:, action] = is_enough & (self.near(action, points, 1 if self.is_table else _N_NEIGHBOURS)[2] <= self.radius)
+            result[:, action] = is_enough & (
+                self.near(action, points, 1 if self.is_table else _N_NEIGHBOURS)[2] <= self.radius
+            )
+        return result
+
+    @functools.cached_property
+    def is_apart(self) -> np.ndarray:
+        """For each row: whether it is among those with the fewest others around."""
+        points, by_pair = self._points(self.log.steps.observations[self.pairs]), np.zeros(len(self.pairs), bool)
+        for action, pairs in self._by_action.items():
+            by_pair[pairs] = self.near(action, points[pairs], _N_NEIGHBOURS + 1)[2] > self.radius
+        result = np.zeros(len(self.log), bool)
+        result[self.rows] = by_pair[self.pair_of_row]
         return result
 
     def at_states(self, choices: Choices) -> np.ndarray:
@@ -137,7 +158,11 @@ class Neighbourhoods:
             for side, knot in zip(*shares.nonzero(), strict=True):
                 sums[side, knot] += shares[side, knot] * weights
             mass, t = knots.gamma * (onward @ weights), t + 1
-        before, after, weights = np.zeros((len(self.log), len(knots))), np.zeros((len(self.log), len(knots))), np.zeros(len(self.log))
+        before, after, weights = (
+            np.zeros((len(self.log), len(knots))),
+            np.zeros((len(self.log), len(knots))),
+            np.zeros(len(self.log)),
+        )
         for by_row, by_pair in ((before, sums[0]), (after, sums[1]), (weights, total)):
             by_row[self.rows] = (by_pair / self.counts).T[self.pair_of_row]
         gaps = gaps * visits[:, None]

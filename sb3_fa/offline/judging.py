@@ -1,86 +1,112 @@
 """One answer for a policy, from all the estimators that apply, or the reason why the log cannot tell."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from sb3_fa.offline.critics import Critic, least_squares_value, network_critic, table_critic
+from sb3_fa.offline.critics import Critic, least_squares_value, network_critic, steps_apart, table_critic
 from sb3_fa.offline.flow import Flow, Neighbourhoods
 from sb3_fa.offline.knots import Knots
-from sb3_fa.offline.log import Choices, Log
+from sb3_fa.offline.log import LEAST_EPISODES, Choices, Log
 from sb3_fa.offline.sampling import Estimate, Reweighting, mixed
 
 ESTIMATORS = "lstdq", "fqe", "wis", "doubly_robust", "stitched"
 N_NETWORKS = 3
 #: The most that a supported policy may have: of its steps apart from the log, and of ending at a lacking action.
-_MOST_APART, _MOST_LEAK = 0.15, 0.1
+_MOST_APART, _MOST_LEAK = 0.06, 0.1
 _LEAST_CARRYING = 4
+#: With fewer rows that stand out than this, a log tells only of policies that take this share of its actions.
+_LEAST_EVENTS, _LEAST_AGREEMENT = 5, 0.6
 #: The allowances for bias: of the correction to the model, and of the values' spread for each step that lies apart.
-_OF_CORRECTION, _OF_SPREAD, _OF_SIZE = 0.25, 2.0, 0.005
+_OF_CORRECTION, _OF_SPREAD, _OF_SIZE = 0.5, 2.0, 0.005
 
 
 class Verdict(NamedTuple):
     #: None if the log cannot tell.
     estimate: Estimate | None
     by_estimator: dict[str, float]
-    #: Where the log falls short, if anywhere.
-    shortfall: str
+    #: Where the log then falls short, and what the models would have said.
+    shortfall: str = ""
+    unsupported: Estimate | None = None
 
 
 class Judge:
     def __init__(self, log: Log, gamma: float, horizon: float, level: float = 0.95) -> None:
         self.log, self.gamma, self.horizon, self.level = log, gamma, horizon, level
-        self.knots, self._near = Knots(gamma, horizon), None
-        self.low, self.high = log.bounds(gamma, horizon).tolist()
+        self.knots, (self.low, self.high) = Knots(gamma, horizon), log.bounds(gamma, horizon).tolist()
         self.logged = Reweighting(log, gamma, horizon).returns()
+        n = log.is_episode.sum()
+        #: Why it can tell of no policy, if so.
+        self.shortfall = f"the log has only {n} episode(s), and needs {LEAST_EPISODES}" * int(n < LEAST_EPISODES)
 
-    @property
+    @functools.cached_property
     def near(self) -> Neighbourhoods:
-        self._near = self._near or Neighbourhoods(self.log, self.horizon == 1)  # type: ignore[assignment]
-        return self._near  # type: ignore[return-value]
+        return Neighbourhoods(self.log, self.horizon == 1)
 
-    def verdict(self, choices: Choices, rng: np.random.Generator, effort: float = 1.0, tick: Callable[[], object] = bool) -> Verdict:
-        """:param tick: is called after each of `N_NETWORKS` parts of the work."""
-        log, found = self.log, dict.fromkeys(ESTIMATORS, math.nan)
+    def is_plainly_above(self, choices: Choices, value: float, rng: np.random.Generator) -> bool:
+        """By the stitched steps' own rewards, with no model."""
+        flow = self.near.flow(*self.near.jumps(choices, rng), self.knots)
+        return (
+            flow.share_apart < 0.01
+            and not self._shortfall(flow, choices)
+            and flow.weights @ self.log.steps.rewards >= value
+        )
+
+    def verdict(
+        self, choices: Choices, rng: np.random.Generator, is_thorough: bool = True, tick: Callable[[], object] = bool
+    ) -> Verdict:
+        """:param tick: is called after each network."""
+        found, stitched, critic = dict.fromkeys(ESTIMATORS, math.nan), None, None
+        if self.shortfall:
+            return Verdict(None, found, self.shortfall)
         jumps, gaps = self.near.jumps(choices, rng)
         flow = self.near.flow(jumps, gaps, self.knots)
-        candidates, shortfall, critic = [], self._shortfall(flow), None
-        if flow.weights.any() and not (shortfall and effort < 1):
+        if flow.weights.any():
             if self.near.is_table:
-                critics, held_out = [table_critic(self.near, jumps, self.knots)], np.zeros(len(log.firsts), int)
+                critics = [critic := table_critic(self.near, jumps, self.knots)]
             else:
-                held_out = rng.permutation(len(log.firsts)) % N_NETWORKS
-                critics = self._networks(choices, flow, held_out, rng, effort, tick, found)
-            # Each episode is judged by the network that has not seen it.
-            folds = held_out, held_out[log.stretches], held_out[log.stretches]
-            critic = Critic(*(np.stack(arrays)[fold, np.arange(len(fold))] for arrays, fold in zip(zip(*critics, strict=True), folds, strict=True)))
+                critics, critic, flow = self._networks(choices, flow, rng, is_thorough, tick, found)
             stitched = self._stitched(critics, critic, flow, found)
-            candidates += [] if shortfall else [stitched]
+            found["lstdq"] = found["fqe" if self.near.is_table else "lstdq"]
+        shortfall = self._shortfall(flow, choices)
+        candidates = [] if shortfall or stitched is None else [stitched]
         if (reweighting := self._reweighting(choices)) is not None:
-            sampled = [reweighting.returns()]
-            if critic is not None and not self.near.is_table:
-                sampled.append(self._doubly_robust(critic, reweighting))
-            found["wis"], found["doubly_robust"] = sampled[0].value, (sampled[1] if sampled[1:] else self._doubly_robust(critic, reweighting) if critic else Estimate(math.nan, np.zeros(0))).value
-            if reweighting.is_reliable:
-                candidates.append(min(sampled[:1] if shortfall else sampled, key=lambda each: each.margin(self.level)))
-        if self.near.is_table:
-            found["lstdq"] = found["fqe"]
-        return Verdict(self._combined(candidates), found, "" if candidates else shortfall)
+            sampled = {"wis": reweighting.returns()}
+            sampled |= {} if critic is None else {"doubly_robust": self._doubly_robust(critic, reweighting)}
+            found |= {name: estimate.value for name, estimate in sampled.items()}
+            # A table has seen the very episodes that would correct it.
+            usable = [sampled["wis"]] if shortfall or self.near.is_table else sampled.values()
+            candidates += [min(usable, key=lambda each: each.margin(self.level))] * reweighting.is_reliable
+        return Verdict(self._combined(candidates), found) if candidates else Verdict(None, found, shortfall, stitched)
 
-    def _networks(self, choices: Choices, flow: Flow, held_out: np.ndarray, rng: np.random.Generator, effort: float, tick: Callable[[], object], found: dict[str, float]) -> list[Critic]:
+    def _networks(
+        self,
+        choices: Choices,
+        flow: Flow,
+        rng: np.random.Generator,
+        is_thorough: bool,
+        tick: Callable[[], object],
+        found: dict[str, float],
+    ) -> tuple[list[Critic], Critic, Flow]:
+        """Each one; for each episode, the one that has not seen it; and the flow, with their view of its support."""
         log, critics = self.log, []
-        # Half of the rows as the target would visit them. No one row counts for more than its neighbours can.
+        folds = rng.permutation(len(log.firsts)) % N_NETWORKS
+        # Half of the rows as the target would visit them, but none for more than a few dozen others.
         weights = 1 + np.minimum(flow.weights / flow.weights.mean(), 50)
-        for number in range(N_NETWORKS):
-            is_seen = held_out[log.stretches] != number
-            critic, network = network_critic(log, choices, self.knots, weights * is_seen, rng, effort / 2)
+        for fold in range(N_NETWORKS):
+            seen = weights * (folds[log.stretches] != fold)
+            critic, network = network_critic(log, choices, self.knots, seen, rng, 0.5 if is_thorough else 0.25)
             critics.append(critic)
             tick()
-        if effort >= 1:
+        if is_thorough:
             found["lstdq"] = least_squares_value(self.near, choices, flow, self.gamma, network)
-        return critics
+        share = min(steps_apart(self.near, choices, self.knots, weights, rng) / flow.weights.sum(), 1.0)
+        picks = folds, folds[log.stretches], folds[log.stretches]
+        held_out = (np.stack(each)[pick, np.arange(len(pick))] for *each, pick in zip(*critics, picks, strict=True))
+        return critics, Critic(*held_out), flow._replace(share_apart=max(flow.share_apart, share))
 
     def _start(self, critic: Critic) -> Estimate:
         is_episode, values = self.log.is_episode, critic.first[:, -1]
@@ -103,13 +129,18 @@ class Judge:
             # A pair that was logged once shows nothing of its outcomes' spread.
             is_lone = counts == 1
             spread = (errors[~is_lone] ** 2).sum() / max((flow.weights[~is_lone] ** 2).sum(), 1e-300)
-            bias = flow.leak * np.ptp(taken[self.near.rows]) + 2 * math.sqrt(spread * (flow.weights[is_lone] ** 2).sum())
+            bias = flow.leak * np.ptp(taken[self.near.rows]) + 2 * math.sqrt(
+                spread * (flow.weights[is_lone] ** 2).sum()
+            )
             bias += flow.weights.max() * np.ptp(taken[self.near.rows])
         else:
             spread = math.sqrt(shares @ (taken - shares @ taken) ** 2)
             bias = 2 * values.std(ddof=1) + _OF_CORRECTION * abs(values.mean() - starts.mean())
             bias += _OF_SPREAD * flow.share_apart * spread + _OF_SIZE * abs(values.mean())
-        influences = np.bincount(log.stretches, errors) + mixed([self._start(each) for each in critics], np.ones(len(critics))).influences
+        influences = (
+            np.bincount(log.stretches, errors)
+            + mixed([self._start(each) for each in critics], np.ones(len(critics))).influences
+        )
         return Estimate(float(values.mean()), influences, float(bias))
 
     def _reweighting(self, choices: Choices) -> Reweighting | None:
@@ -139,13 +170,20 @@ class Judge:
             return sampled if margins[0] or abs(model.value - sampled.value) > margins.sum() else model
         return mixed(candidates, (margins.min() / margins) ** 2)
 
-    def _shortfall(self, flow: Flow) -> str:
+    def _shortfall(self, flow: Flow, choices: Choices) -> str:
         log, near = self.log, self.near
         by_stretch = np.bincount(log.stretches, flow.weights)
         if flow.leak > _MOST_LEAK or (not near.is_table and flow.share_apart > _MOST_APART):
             what = f"{min(flow.leak, 1):.0%} of its episodes come to an action that the log never takes there"
-            what = what if flow.leak > _MOST_LEAK else f"{flow.share_apart:.0%} of its steps lie where the log has few or none"
+            what = (
+                what
+                if flow.leak > _MOST_LEAK
+                else f"{flow.share_apart:.0%} of its steps lie where the log has few or none"
+            )
             return f"{what}: {_whereabouts(near, flow)}"
+        n_events = (log.steps.terminated | (log.steps.rewards != np.median(log.steps.rewards))).sum()
+        if n_events < _LEAST_EVENTS and not near.is_table and log.chances(choices).mean() < _LEAST_AGREEMENT:
+            return f"it acts unlike the log, in which only {n_events} step(s) end an episode or earn another reward"
         if self.horizon == math.inf and flow.remaining.sum() > 0.01:
             return "it seems never to end, so with no discount it needs a horizon"
         if (n := by_stretch.sum() ** 2 / (by_stretch**2).sum()) < _LEAST_CARRYING:
@@ -156,6 +194,8 @@ class Judge:
 def _whereabouts(near: Neighbourhoods, flow: Flow) -> str:
     """The action that lacks support the most, and the observation that is typical of that."""
     by_action, names = flow.gaps.sum(axis=0), near.log.data.action_names
+    if not by_action.any():
+        return "it drifts to the edge of what the log has seen"
     action = int(by_action.argmax())
     weights = flow.gaps.tocsc()[:, [action]].toarray().ravel()
     state = near.states[weights.argmax()]

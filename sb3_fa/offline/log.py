@@ -48,8 +48,8 @@ class Log:
 
     def check_episodes(self) -> None:
         check_in_order(self.data)
-        if (n := self.is_episode.sum()) < LEAST_EPISODES:
-            raise ValueError(f"An interval needs {LEAST_EPISODES} or more episodes, but the data begin {n}.")
+        if not self.is_episode.any():
+            raise ValueError("The data begin no episode, so their start states are unknown.")
 
     @functools.cached_property
     def step_limit(self) -> float:
@@ -93,7 +93,9 @@ class Log:
 
 def span(gamma: float, n_steps: np.ndarray | float) -> np.ndarray:
     """1 + γ + γ² + …, for so many steps."""
-    return np.asarray(n_steps, np.float64) if gamma == 1 else (1 - gamma ** np.asarray(n_steps, np.float64)) / (1 - gamma)
+    return (
+        np.asarray(n_steps, np.float64) if gamma == 1 else (1 - gamma ** np.asarray(n_steps, np.float64)) / (1 - gamma)
+    )
 
 
 def _of(masks: np.ndarray | None, rows: np.ndarray) -> np.ndarray | None:

@@ -25,16 +25,19 @@ class Estimate(NamedTuple):
         if not size:
             return self.bias
         squares = (self.influences / size) ** 2
-        n = np.count_nonzero(squares)
+        n = int(np.count_nonzero(squares))
         freedom = np.clip(3 * squares.sum() ** 2 / (squares**2).sum(), 2, max(n - 1, 2))
-        return float(special.stdtrit(freedom, (1 + level) / 2) * size * math.sqrt(squares.sum() * n / max(n - 1, 1)) + self.bias)
+        return float(
+            special.stdtrit(freedom, (1 + level) / 2) * size * math.sqrt(squares.sum() * n / max(n - 1, 1)) + self.bias
+        )
 
     def less(self, other: Estimate) -> Estimate:
         return Estimate(self.value - other.value, self.influences - other.influences, self.bias + other.bias)
 
 
 def mixed(estimates: list[Estimate], shares: np.ndarray) -> Estimate:
-    return Estimate(*(np.average(field, axis=0, weights=shares) for field in zip(*estimates, strict=True)))
+    value, influences, bias = (np.average(field, axis=0, weights=shares) for field in zip(*estimates, strict=True))
+    return Estimate(float(value), influences, float(bias))
 
 
 class Reweighting:
@@ -71,10 +74,12 @@ class Reweighting:
         means = by_step / np.maximum(self._gamma ** np.arange(len(scales)), np.finfo(float).tiny)
         afterwards = np.append(np.cumsum((scales * means)[::-1])[-2::-1], 0.0)
         effects = weights * (scales[ages] * (terms - means[ages]) - self._has_ended * afterwards[ages])
-        return Estimate(float(by_step.sum()), np.bincount(self._log.stretches[self._rows], effects, len(self._log.firsts)))
+        return Estimate(
+            float(by_step.sum()), np.bincount(self._log.stretches[self._rows], effects, len(self._log.firsts))
+        )
 
     def returns(self) -> Estimate:
-        """Episodes that outlast the log's longest are taken to go on as its late steps did, give or take its early ones."""
+        """Episodes that outlast the log's are taken to go on as its late steps did, give or take its early ones."""
         estimate = self.total(rewards := self._log.steps.rewards)
         if not self.unfinished:
             return estimate
@@ -83,7 +88,12 @@ class Reweighting:
             shares = self._weights * is_used / (self._weights * is_used).sum()
             weight = self.unfinished * float(span(self._gamma * (1 - shares @ self._has_ended), self._horizon - n))
             mean = shares @ rewards[self._rows]
-            tails.append((weight * mean, weight * np.bincount(stretches, shares * (rewards[self._rows] - mean), len(self._log.firsts))))
+            tails.append(
+                (
+                    weight * mean,
+                    weight * np.bincount(stretches, shares * (rewards[self._rows] - mean), len(self._log.firsts)),
+                )
+            )
         (late, influences), (early, _) = tails
         return Estimate(estimate.value + late, estimate.influences + influences, abs(late - early))
 

@@ -104,6 +104,9 @@ class FeaturePolicy(ValuePolicy):
                 bounds[:, part.columns] = np.where(is_missing, [[-np.inf], [np.inf]], bounds[:, part.columns])
         self.ranges.refresh()
 
+    def centre_on(self, rows: np.ndarray) -> None:
+        """Least squares call this with their first observations."""
+
     def timesteps_until_review(self, n_envs: int) -> int | None:
         ranges = self.ranges
         if ranges.is_warm and not ranges.follows_data:
@@ -176,7 +179,7 @@ class FeaturePolicy(ValuePolicy):
         """Set the weights that give `initial_value` everywhere."""
         self._weights[:] = self.initial_value / len(self.code) if self.is_sparse else 0.0
         if not self.is_sparse:
-            self._weights[self._constant] = self.initial_value
+            self._weights[self.constant] = self.initial_value
 
     def _build_sparse(self, features: SparseFeatures, n_features: int, n_active: int) -> None:
         self._allocate_sparse(n_features)
@@ -200,7 +203,7 @@ class FeaturePolicy(ValuePolicy):
         """`constant` selects the weights that carry `initial_value`. Joint features have one weight vector."""
         n = len(step_scales)
         self._allocate(n, (n,) if is_joint or self.state_values else (self.n_outputs, n))
-        self._weights, self._constant = self._storage.T, constant
+        self._weights, self.constant = self._storage.T, constant
         self.code = np.zeros(n * self.n_outputs if is_joint else n)
         self._start_weights()
         scales = step_scales if self.step_scale is None else np.full(n, self.step_scale)

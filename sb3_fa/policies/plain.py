@@ -12,6 +12,8 @@ from sb3_fa.features.ranges import Ranges
 from sb3_fa.features.tiles import LARGEST_EXACT_TABLE, make_tiles
 from sb3_fa.policies.linear import FeaturePolicy
 
+_FAR = 1000
+
 
 class LinearPolicy(FeaturePolicy):
     """A table for discrete observations; otherwise the flat observation, then a constant 1.
@@ -30,6 +32,7 @@ class LinearPolicy(FeaturePolicy):
         self._is_scaled = bool(is_given.any())
         if self._is_scaled and (features is not None or is_given[:, discrete].any()):
             raise ValueError("`low` and `high` scale continuous dimensions, and do not apply to `features`.")
+        self._is_raw = features is None and not self._is_scaled and not discrete.all()
         if features is not None:
             self.ranges = Ranges(np.zeros(self.layout.size), np.ones(self.layout.size))
             if callable(features):
@@ -83,6 +86,13 @@ class LinearPolicy(FeaturePolicy):
                 raise ValueError(f"`features` must give {self.n_features} finite numbers, but gave {result} for {row}.")
             vector[:] = result
         return vectors
+
+    def centre_on(self, rows: np.ndarray) -> None:
+        """Squared, a number such as a timestamp would leave no digits for its changes."""
+        if self._is_raw and len(rows):
+            low, spread = self.ranges.known[0], np.ptp(rows, axis=0)
+            is_far = ~self.layout.discrete & (np.abs(rows[0] - low) > _FAR * spread) & (spread > 0)
+            self.ranges.move_to(np.where(is_far, [rows[0], rows[0] + 1], self.ranges.known))
 
     def forget_bounds(self, keys: Iterable[Hashable]) -> None:
         if self._is_scaled:

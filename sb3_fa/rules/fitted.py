@@ -1,7 +1,7 @@
 """Fitted action values: batches from a log, with returns that run on while its actions are the target's."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,6 @@ from sb3_fa.rng import uniform
 from sb3_fa.rules.actors import Situation
 from sb3_fa.rules.batch import Batch, BatchOptimizer, Draw, batch_update
 from sb3_fa.rules.targets import jit_target
-from sb3_fa.rules.values import Values
 
 # Columns of `Expectation.lines`.
 _KNOT, _SHARE, _LOW, _HIGH = range(4)
@@ -81,9 +80,9 @@ class Returns(NamedTuple):
 
 
 def fit_rows(
-    values: Values,
-    frozen: Values,
-    target: Expectation,
+    values: Any,
+    frozen: Any,
+    target: Any,
     optimizer: BatchOptimizer,
     batch: Batch,
     returns: Returns,

@@ -42,7 +42,9 @@ def solve(a: Matrix, b: np.ndarray, ridge: float, transpose: bool = False) -> tu
     solution, residual = np.zeros(len(b)), b
     # Each pass takes away more of the bias that the small shift of the diagonal brings.
     for _ in range(_MOST_REFINEMENTS if approximate else 1):
-        solution = solution + approximate(residual) if approximate else _iterate(a, b, ridge)
+        if (change := approximate(residual) if approximate else _iterate(a, b, ridge)) is None:
+            return w, np.inf
+        solution += change
         residual = b - a @ solution - ridge * solution
         if np.linalg.norm(weighting * residual) <= 1e-14 * np.linalg.norm(weighting * b):
             break
@@ -82,10 +84,12 @@ def _envelope(a: sparse.csr_array, order: np.ndarray) -> int:
     return 2 * int((np.arange(len(rank)) - firsts).sum())
 
 
-def _iterate(a: Matrix, b: np.ndarray, ridge: float) -> np.ndarray:
+def _iterate(a: Matrix, b: np.ndarray, ridge: float) -> np.ndarray | None:
+    """None if it does not converge."""
     diagonal = np.abs(a.diagonal()) + ridge
     scale = np.where(diagonal > 0, diagonal, 1.0) ** -0.5
     operator = sparse_linalg.LinearOperator(
         a.shape, lambda y: scale * (a @ (scale * y) + ridge * scale * y), dtype=float
     )
-    return scale * sparse_linalg.gcrotmk(operator, scale * b, rtol=_KRYLOV_TOLERANCE, maxiter=_MOST_KRYLOV_CYCLES)[0]
+    solution, fails = sparse_linalg.gcrotmk(operator, scale * b, rtol=_KRYLOV_TOLERANCE, maxiter=_MOST_KRYLOV_CYCLES)
+    return None if fails else scale * solution

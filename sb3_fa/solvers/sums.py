@@ -39,10 +39,13 @@ class Sums(NamedTuple):
     def plus(self, recipe: Recipe, stretches: Iterable[Ready]) -> Sums:
         """With these steps too. They are read once."""
         ranges, limits, kept = recipe.policy.ranges, self.limits, list(self.kept)
-        n_bytes = sum(_size_of(steps) for steps, _ in kept)
+        n_bytes, is_first = sum(_size_of(steps) for steps, _ in kept), not self.equations.n_steps
 
         def terms_of(steps: Steps, n_ready: int) -> Iterable[Terms]:
-            nonlocal n_bytes, limits
+            nonlocal n_bytes, limits, is_first
+            if is_first:
+                recipe.policy.centre_on(steps.observations)
+            is_first = False
             if self.limits is not None:
                 _check_within(self.limits, steps.observations)
             elif limits is None and ranges.follows_data:

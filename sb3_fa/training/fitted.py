@@ -1,18 +1,19 @@
 """What fitted Q evaluation and iteration share: each `fit` starts afresh, from one data set."""
 
 from abc import abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from typing import Any, Self
 
 import numpy as np
 
 from sb3_fa.data import Transitions
 from sb3_fa.errors import check_count
-from sb3_fa.offline.fitting import LINEAR_RATE, NETWORK, NETWORK_RATE, default_updates
+from sb3_fa.offline.fitting import NETWORK, NETWORK_RATE, default_updates
 from sb3_fa.offline.log import Log
-from sb3_fa.policies import MlpPolicy, MultiInputPolicy
+from sb3_fa.policies import MlpPolicy
 from sb3_fa.policies.linear import FeaturePolicy
 from sb3_fa.policies.network import suits_streaming
+from sb3_fa.policies.scaling import units_of
 from sb3_fa.rng import derived_generator
 from sb3_fa.rules.actors import Actor
 from sb3_fa.training.base import ActionValues
@@ -23,28 +24,37 @@ from sb3_fa.training.rollout import collect
 from sb3_fa.training.schedules import constant_of
 from sb3_fa.training.unused import Unused
 
+#: The first step of linear features, in their usual ones.
+_LINEAR_RATES = 5
+
 
 class FittedAlgorithm(ActionValues, DataAlgorithm):
     """The `learning_rate` is the first one, and falls to 0 over a fit. The other arguments are `DataAlgorithm`'s."""
 
-    def _policy_defaults(self) -> Mapping[str, object]:
-        return NETWORK if self._has_default_network else {}
-
-    @property
-    def _has_default_network(self) -> bool:
+    def _network_defaults(self) -> dict[str, object]:
+        if not issubclass(self.policy_class, MlpPolicy):
+            return {}
         given = self.policy_kwargs.keys() - {"optimizer_class", "optimizer_kwargs"}
-        return suits_streaming(self.policy_class, given, self.observation_space)
+        is_plain = suits_streaming(self.policy_class, given, self.observation_space)
+        return NETWORK if is_plain else {"optimizer_class": NETWORK["optimizer_class"]}
 
     def _build_policy(self) -> None:
-        if self.policy_class in (MlpPolicy, MultiInputPolicy):  # so that `load_agent` builds the same
-            self.policy_kwargs = {**self._policy_defaults(), **self.policy_kwargs}
-        elif issubclass(self.policy_class, MlpPolicy):
-            self.policy_kwargs = {"optimizer_class": NETWORK["optimizer_class"], **self.policy_kwargs}
+        # Saved with the rest, so that `load_agent` builds the same.
+        self.policy_kwargs = {**self._network_defaults(), **self.policy_kwargs}
         super()._build_policy()
-        if not isinstance(self.policy, FeaturePolicy):
-            self.policy.default_learning_rate = NETWORK_RATE if self._has_default_network else NETWORK_RATE / 10
+        if isinstance(learner := self._learner, FeaturePolicy):
+            self.policy.default_learning_rate = _LINEAR_RATES * learner.default_learning_rate
         else:
-            self.policy.default_learning_rate *= LINEAR_RATE / 0.1
+            self.policy.default_learning_rate = NETWORK_RATE / (1 if units_of(learner).is_on else 10)
+
+    @property
+    def _learner(self) -> Any:
+        """The policy that holds the values."""
+        return self.policy
+
+    @property
+    def _step_size(self) -> float:
+        return float(self.lr_schedule(1.0))
 
     def _check_arguments(self) -> None:
         super()._check_arguments()
@@ -76,8 +86,11 @@ class FittedAlgorithm(ActionValues, DataAlgorithm):
         :param n_updates: of 64 rows each for a network, or of one for linear features. By default, as suits the data.
         """
         transitions: Transitions = self._whole_transitions(data)
+        self._setup_lr_schedule()
         log = Log(transitions, self.policy.layout, self.policy.actions)
-        n_updates = default_updates(self.policy, len(log)) if n_updates is None else check_count("n_updates", n_updates)
+        n_updates = (
+            default_updates(self._learner, len(log)) if n_updates is None else check_count("n_updates", n_updates)
+        )
         self.policy.load_state_dict(self._fitted(log, n_updates, derived_generator(self._rng)))
         return self
 

@@ -1,21 +1,23 @@
 """What LSTD, LSTDQ and LSPI share: their experience, and solving when asked."""
 
 import contextlib
+import math
 from abc import abstractmethod
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from sb3_fa.data.steps import Steps
-from sb3_fa.data.transitions import Field
-from sb3_fa.errors import DivergenceError, check_number
+from sb3_fa.data.transitions import Field, Transitions
+from sb3_fa.errors import DivergenceError, RefusedFit, check_flag, check_number
 from sb3_fa.features.layout import Layout
 from sb3_fa.policies.base import Masks
 from sb3_fa.policies.linear import FeaturePolicy
 from sb3_fa.policies.tiles import TilePolicy, is_grouped_by_default, lean_tiles
 from sb3_fa.solvers.equations import Equations, Recipe, ready_stretches
-from sb3_fa.solvers.solve import solve
+from sb3_fa.solvers.probe import Probe
+from sb3_fa.solvers.solve import excited, solve
 from sb3_fa.solvers.sums import Sums
 from sb3_fa.training.base import ActionValues
 from sb3_fa.training.checkpoint import prefixed, under
@@ -27,7 +29,11 @@ from sb3_fa.training.unused import Unused
 
 #: A dense A of this many weights takes 512 MiB.
 MOST_DENSE_WEIGHTS = 2**13
-_MOST_UNEXPLAINED = 1e-4
+_MOST_UNEXPLAINED, _SLACK, MOST_LEAK = 1e-4, 0.05, 0.05
+_CHANGED = (
+    "The experience so far was summed with another `gamma`, `n_steps`, `trace_decay` or `objective`, or "
+    "the target policy has changed since. Use `fit(data, reset=True)`, or a new model."
+)
 
 
 class LeastSquares(DataAlgorithm):
@@ -43,6 +49,8 @@ class LeastSquares(DataAlgorithm):
     _run: RecordingRun
     #: Whether a `learn` or `fit` has ended and its solve has not. Queries then finish it, or fail as it did.
     _owes_solution = False
+    _refusal = ""
+    _reward_range: Sequence[float] = ()
 
     def __init__(self, *args: Any, ridge: float = 0.0, **kwargs: Any) -> None:
         self.ridge = ridge
@@ -103,32 +111,53 @@ class LeastSquares(DataAlgorithm):
     def _solve(self, is_strict: bool) -> None:
         """Set the weights. If no finite ones fit, raise if `is_strict`, and else take the nearest."""
 
-    def fit(self, data: object, reset: bool = False) -> Self:
+    def fit(self, data: object, reset: bool = False, check: bool = True) -> Self:
         """Add the data to the experience so far, solve, and return the model.
+
+        A result that the data do not bear out is a `RefusedFit`, as is each query until more data come.
 
         :param data: `Transitions` or their file, an SB3 replay buffer, a Minari data set or a data frame.
         :param reset: forget the earlier experience.
+        :param check: False takes the solution as it is.
         """
-        transitions = self._transitions(data)
+        whole, check = self._whole_transitions(data), check_flag("check", check)
+        transitions = self._usable(whole)
         self._learn_ranges_from(transitions, reset)
         self._add(self._blocks(transitions), reset)
         if reset:
             self._run.forget()
+        probe = Probe.of(transitions, self.policy.layout, np.array([] if reset else self._reward_range))
+        self._reward_range = probe.rewards.tolist()
         self._finish_learning()
+        if check and (reason := self._why_refused(whole, probe)):
+            self._refusal = f"{reason}. To take the solution as it is, `fit` with check=False."
+            raise RefusedFit(self._refusal)
         return self
 
+    @abstractmethod
+    def _why_refused(self, data: Transitions, probe: Probe) -> str:
+        """What is wrong with the solution, if anything."""
+
     def _finish_learning(self) -> None:
-        self._is_solved, self._owes_solution = False, True
+        self._is_solved, self._owes_solution, self._refusal = False, True, ""
         self._solve_if_needed()
 
     def _start_run(self, resumes: bool) -> None:
         # Until an episode has terminated, no finite values may fit, and a callback's query must not fail for that.
-        self._owes_solution = False
+        self._owes_solution, self._refusal = False, ""
         super()._start_run(resumes)
+
+    def _ridge_for(self, equations: Equations) -> float:
+        return self.ridge
 
     def _solution(self, equations: Equations, is_strict: bool) -> np.ndarray:
         a, b, _ = equations
-        change, unexplained = solve(a, b - a @ self._first_weights, self.ridge)
+        change, unexplained = solve(a, b - a @ self._first_weights, self._ridge_for(equations))
+        if is_strict and unexplained == math.inf:
+            raise DivergenceError(
+                "The equations are too large to factorise, and iteration fails on them. "
+                "Use fewer features, or a lower `gamma`."
+            )
         if is_strict and unexplained > _MOST_UNEXPLAINED:
             raise DivergenceError(
                 "No finite values fit these data, as when `gamma` is 1 and no episode terminates. "
@@ -137,6 +166,8 @@ class LeastSquares(DataAlgorithm):
         return self._first_weights + change
 
     def _solve_if_needed(self) -> None:
+        if self._refusal:
+            raise RefusedFit(self._refusal)
         if vars(self).get("_is_solved", True) or not self.policy.ranges.is_warm:
             return
         try:
@@ -153,7 +184,7 @@ class LeastSquares(DataAlgorithm):
 
     def get_parameters(self) -> dict[str, dict]:
         # `save` calls this too, and the experience is worth keeping even if no values fit it yet.
-        with contextlib.suppress(DivergenceError):
+        with contextlib.suppress(DivergenceError, RefusedFit):
             self._solve_if_needed()
         return super().get_parameters()
 
@@ -177,6 +208,7 @@ class Evaluator(LeastSquares):
     """Keeps the sums A and b, and a bounded number of steps, so its memory does not grow with the data."""
 
     acts_by_target = True
+    _checked_settings: tuple = ()
 
     @abstractmethod
     def _recipe(self) -> Recipe: ...
@@ -189,12 +221,58 @@ class Evaluator(LeastSquares):
 
     def _sums_to_extend(self) -> Sums:
         if self._sums.equations.n_steps and self._summed_with != self._summing_settings():
-            raise ValueError(
-                "The experience so far was summed with another `gamma`, `n_steps`, `trace_decay` or `objective`, or "
-                "the target policy has changed since. Use `fit(data, reset=True)`, or a new model."
-            )
+            raise ValueError(_CHANGED)
         self._sums, self._summed_with = self._sums.current(self._recipe()), self._summing_settings()
         return self._sums
+
+    def _solve_if_needed(self) -> None:
+        settings = (
+            *(vars(self).get(name) for name in ("gamma", "n_steps", "trace_decay", "objective")),
+            id(self.target_policy),
+        )
+        if settings != self._checked_settings and hasattr(self, "_sums"):
+            if self._sums.equations.n_steps and self._summed_with != self._summing_settings():
+                raise RefusedFit(_CHANGED)
+            self._checked_settings = settings
+        super()._solve_if_needed()
+
+    def _why_refused(self, data: Transitions, probe: Probe) -> str:
+        equations = self.equations()
+        if (leak := self.leak(equations, probe.starts)) > MOST_LEAK:
+            return (
+                f"In {min(leak, 1):.0%} of its episodes, `target_policy` comes to an action that the data never take "
+                "there, whose value is unknown. Add data, or use `evaluate_offline`"
+            )
+        return next(
+            filter(
+                None,
+                (
+                    self.impossibility(self.value(self.policy.layout.unflatten(rows)).mean(), probe, equations)
+                    for rows in probe[:2]
+                ),
+            ),
+            "",
+        )
+
+    def leak(self, equations: Equations, starts: np.ndarray) -> float:
+        """How much of the start states' mean value rests on action values that the data say nothing of."""
+        if self.state_values or not self.policy.is_sparse or len(self.policy.code) > 1:
+            return 0.0
+        unknown = np.ones(len(equations.b))
+        unknown[excited(equations.a)] = 0.0
+        reliance, _ = solve(equations.a, -(equations.a @ unknown), self.ridge)
+        return float((self.policy.gradients(starts, self._target.probabilities(starts)) @ (unknown + reliance)).mean())
+
+    def impossibility(self, value: float, probe: Probe, equations: Equations) -> str:
+        low, high = probe.bounds(self.gamma, equations.n_steps)
+        low, high = min(low, self.policy.initial_value), max(high, self.policy.initial_value)
+        # After `learn`, the rewards are not all known.
+        if self.num_timesteps or low - _SLACK * (high - low) <= value <= high + _SLACK * (high - low):
+            return ""
+        return (
+            f"The values come to {value:.4g} on average, where the rewards allow {low:.4g} to {high:.4g}. "
+            "The features do not suit these data, or the policy never ends. Use `FQE` or `evaluate_offline`"
+        )
 
     def _with_streams(self, streams: list[Steps]) -> tuple[Sums, list[int]]:
         recipe = self._recipe()
@@ -226,7 +304,7 @@ class Evaluator(LeastSquares):
         self.policy.flat_weights[:] = self._solution(self.equations(), is_strict)
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_summed_with"]
+        return [*super()._excluded_save_params(), "_summed_with", "_checked_settings"]
 
     def _get_state(self) -> dict[str, np.ndarray]:
         sums = {**self._sums.snapshot(), "settings": np.array(self._summed_with)}
@@ -249,6 +327,17 @@ class ActionLeastSquares(ActionValues, LeastSquares):
             raise ValueError(
                 f"{type(self).__name__} learns from data that hold no action masks. Use Sarsa or QLearning."
             )
+
+    def _usable(self, data: Transitions) -> Transitions:
+        if data.next_action_masks is not None and not data.next_action_masks.all() and not self._heeds_masks:
+            raise ValueError(
+                f"{type(self).__name__} does not heed the data's action masks. Use `FQE` or `FittedQIteration`."
+            )
+        return super()._usable(data)
+
+    @property
+    def _heeds_masks(self) -> bool:
+        return False
 
     def q_values(self, observation: Field) -> np.ndarray:
         self._solve_if_needed()

@@ -46,8 +46,11 @@ class DataAlgorithm(OnlineAlgorithm):
         return rows_per_block(self.policy.layout)
 
     def _transitions(self, data: object) -> Transitions:
+        return self._usable(self._whole_transitions(data))
+
+    def _usable(self, data: Transitions) -> Transitions:
         """The steps that it can learn from."""
-        return with_next_observations(self._whole_transitions(data))
+        return with_next_observations(data)
 
     def _whole_transitions(self, data: object) -> Transitions:
         """The data as this model must see them. It is built now if it had no env."""
@@ -64,17 +67,20 @@ class DataAlgorithm(OnlineAlgorithm):
         normalizer = self._vec_normalize_env
         if isinstance(data, ReplayBuffer) and normalizer is not None:
             # A replay buffer holds raw numbers, which SB3 normalises as it samples.
-            fields = {name: normalizer.normalize_obs(getattr(transitions, name)) for name in ("observations", "next_observations")}
+            fields: dict[str, Any] = {
+                name: normalizer.normalize_obs(getattr(transitions, name))
+                for name in ("observations", "next_observations")
+            }
             return transitions.replaced(**fields, rewards=normalizer.normalize_reward(transitions.rewards))
         return transitions
 
     def _build_for(self, observation_space: spaces.Space | None, action_space: spaces.Space | None) -> None:
         if observation_space is None or action_space is None:
             raise ValueError("The data carry no spaces. Give the model an `env`, or give `Transitions` both spaces.")
-        if is_image_space(observation_space) and not is_image_space_channels_first(observation_space):  # type: ignore[arg-type]
-            # As SB3 does for an env. Linear features take them as they are.
-            is_network = issubclass(self.policy_aliases.get(self.policy_class, self.policy_class), MlpPolicy)  # type: ignore[call-overload]
-            observation_space = VecTransposeImage.transpose_space(observation_space) if is_network else observation_space  # type: ignore[arg-type]
+        space: Any = observation_space
+        kind: Any = self._get_policy_from_name(name) if isinstance(name := self.policy_class, str) else name
+        if issubclass(kind, MlpPolicy) and is_image_space(space) and not is_image_space_channels_first(space):
+            observation_space = VecTransposeImage.transpose_space(space)  # as SB3 does for an env
         self.observation_space, self.action_space, self.n_envs = observation_space, action_space, 1
         try:
             self._setup_model()
@@ -117,11 +123,10 @@ class PredictionAlgorithm(DataAlgorithm):
         assert isinstance(behavior, FixedActor) and isinstance(target, FixedActor)
         return OffPolicyActor(behavior, target)
 
-    def _transitions(self, data: object) -> Transitions:
-        transitions = super()._transitions(data)
+    def _usable(self, data: Transitions) -> Transitions:
         if self._looks_ahead:
-            check_in_order(transitions)
-        return transitions
+            check_in_order(data)
+        return super()._usable(data)
 
     @property
     def _looks_ahead(self) -> bool:

@@ -34,6 +34,8 @@ from sb3_fa.training.units import clear_head, root_mean_square, working_units
 
 # By default, small data sets get more epochs, until this many samples are replayed.
 _LEAST_EPOCHS, _LEAST_LINEAR_SAMPLES, _LEAST_NETWORK_SAMPLES = 10, 2_000_000, 200_000
+# If the values are then still on their way, all that is repeated.
+_MOST_ROUNDS, _MOST_CHECKED = 20, 20_000
 # The learning rate is read at least this often in a fit, and Ctrl-C is heard after this many samples.
 _LEAST_RATE_READINGS, _MOST_SAMPLES_PER_CALL = 100, 2**16
 
@@ -63,7 +65,7 @@ class GradientPrediction(PredictionAlgorithm):
 
         :param data: `Transitions` or their file, an SB3 replay buffer, a Minari data set or a data frame.
         :param batch_size: the samples whose updates are averaged. None is the whole set.
-        :param n_epochs: passes over the data. By default 10, or more for a small set.
+        :param n_epochs: passes over the data. By default 10, or more for a small set or until the values settle.
         """
         if self.trace == "replacing" and self.trace_decay:
             raise ValueError("`trace` has no effect on `fit`, which replays λ-returns and has no replacing form.")
@@ -79,8 +81,26 @@ class GradientPrediction(PredictionAlgorithm):
                 # A return that goes on at each step with the chance λ is, on average, the λ-return.
                 return fixed or steps.targets(self.gamma, WHOLE_EPISODE, cuts=rng.random(steps.size) >= decay)
 
-            self._replay(self.correction, steps, targets, *sizes, rng)
+            for _ in range(_MOST_ROUNDS if n_epochs is None and self.learning_rate == self._default_rate else 1):
+                self._replay(self.correction, steps, targets, *sizes, rng)
+                if not self._is_short(steps):
+                    break
         return self
+
+    def _is_short(self, steps: Steps) -> bool:
+        """Whether the TD errors lean one way, by enough to add up to 1% of the values over an episode."""
+        if self.n_steps == WHOLE_EPISODE or self.correction or not isinstance(self.policy, FeaturePolicy):
+            return False
+        rows = (
+            np.random.default_rng(0).integers(steps.size, size=_MOST_CHECKED)
+            if steps.size > _MOST_CHECKED
+            else slice(None)
+        )
+        values, ahead = (self.policy.evaluate(observations[rows])[:, 0] for observations in steps[:2])
+        errors = steps.ratios[rows] * (steps.rewards[rows] + self.gamma * ~steps.terminated[rows] * ahead - values)
+        lasting = 1 / max(1 - self.gamma * (1 - steps.terminated.mean()), 1 / steps.size)
+        lean = abs(errors.mean())
+        return lean > 3 * errors.std() / math.sqrt(len(errors)) and lean * lasting > 0.01 * root_mean_square(values)
 
     def fit_values(
         self, observations: Field, targets: ArrayLike, batch_size: int | None = 32, n_epochs: int | None = None

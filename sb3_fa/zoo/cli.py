@@ -35,7 +35,7 @@ SCRIPTS = {
 }
 #: Each module has `run(arguments)`, and `flags` has a function of its name.
 TOOLS = {
-    "evaluate": Script("sb3_fa.zoo.evaluate", "estimate a policy's value, with an interval"),
+    "evaluate": Script("sb3_fa.zoo.evaluate", "estimate policies' returns from a log, with intervals"),
     "export": Script("sb3_fa.zoo.export", "write a model as one ONNX file"),
     "score": Script("sb3_fa.zoo.score", "score an Atari agent as the DQN papers do"),
     "sweep": Script("sb3_fa.zoo.sweep", "run many seeds and settings from a YAML file"),

@@ -3,6 +3,19 @@
 import argparse
 from pathlib import Path
 
+#: The arguments of `Transitions.from_log`.
+LOG_FLAGS = {
+    "episode": "(default: episode)",
+    "step": "(default: step)",
+    "observations": "in the models' order (default: observation)",
+    "actions": "(default: action)",
+    "rewards": "(default: reward)",
+    "terminations": "true at an episode's last step",
+    "truncations": "true at the step limit",
+    "probabilities": "the chance that the logged action had",
+    "action_names": "the values of the actions' column, in the models' order",
+}
+
 
 def without_repeats[Value](pairs: list[tuple[str, Value]]) -> dict[str, Value]:
     keys = [key for key, _ in pairs]
@@ -29,25 +42,39 @@ def export(parser: argparse.ArgumentParser) -> None:
 
 
 def evaluate(parser: argparse.ArgumentParser) -> None:
-    """Estimate what a policy is worth from its start states, with a bootstrap interval over episodes.
+    """Estimate what policies earn in an episode, with intervals, or say that the data cannot tell.
 
-    With --model and --env, the model is run and LSTD fits its steps. With --data alone, LSTD estimates the policy that
-    made the data. With --model and --data, LSTDQ estimates the model from those data.
+    With --data, each --model is compared with the policy that made the data. With --env and no data, each is run.
     """
     add = parser.add_argument
-    add("--model", type=Path, help="a checkpoint of SB3, sb3-contrib or sb3_fa, from a source that you trust")
-    add("--env", help="a Gymnasium id: the env to run, or the spaces of data that carry none")
-    add("--data", type=Path, help="Transitions (.npz), or a saved replay buffer (.pkl) that you trust")
+    add(
+        "--model",
+        type=Path,
+        nargs="+",
+        action="extend",
+        default=[],
+        help="checkpoints of SB3, sb3-contrib or sb3_fa, from a source that you trust",
+    )
+    add("--env", help="a Gymnasium id: the env to run, or the spaces of the data")
+    add(
+        "--data", type=Path, help="a log (.csv, .parquet), Transitions (.npz), or a replay buffer (.pkl) that you trust"
+    )
+    add("--horizon", type=float, help="an episode's steps, or inf (default: the limit that the data show)")
     add("--gamma", type=float, help="the discount (default: the model's, or 0.99)")
     add("-n", "--n-steps", type=float, default=100_000, help="steps to run the model for (default: %(default)s)")
     add("--stochastic", action="store_true", help="the model draws its actions, in place of acting greedily")
     _add_vec_normalize(parser)
-    add("--policy", help="the features (default: a table for discrete observations, or else tiles)")
-    add("--policy-kwargs", help='their settings as JSON, such as {"n_tilings": 16}')
-    add("--trace-decay", type=float, default=0.9, help="λ of LSTD (default: %(default)s)")
-    add("--ridge", type=float, default=0.0, help="added to the diagonal of A (default: %(default)s)")
     add("--level", type=float, default=0.95, help="the interval's coverage (default: %(default)s)")
     add("--seed", type=int, default=0, help="(default: %(default)s)")
+    add = parser.add_argument_group("the columns of a log").add_argument
+    for flag, text in LOG_FLAGS.items():
+        is_list = flag in ("episode", "observations", "actions", "action_names")
+        add(f"--{flag.replace('_', '-')}", nargs="+" if is_list else None, metavar="NAME", help=text)
+    add = parser.add_argument_group("with any of these, LSTD or LSTDQ alone estimates the endless return").add_argument
+    add("--policy", help="the features (default: a table for discrete observations, or else tiles)")
+    add("--policy-kwargs", help='their settings as JSON, such as {"n_tilings": 16}')
+    add("--trace-decay", type=float, help="λ of LSTD (default: 0.9)")
+    add("--ridge", type=float, help="added to the diagonal of A (default: 0)")
 
 
 def score(parser: argparse.ArgumentParser) -> None:
