@@ -6,6 +6,7 @@ Its settings were chosen with seeds from 100 up, and without the last two tasks.
 import argparse
 import functools
 import itertools
+import sys
 import time
 import warnings
 from collections.abc import Iterator
@@ -22,6 +23,8 @@ from benchmarks.tasks import TASKS as OTHERS
 from examples.battery import Battery
 from examples.inventory import Inventory
 from sb3_fa import QLearning, Sarsa, Transitions, collect, evaluate_offline, make_compiled_vec_env
+from sb3_fa.features.layout import Layout
+from sb3_fa.policies.tiles import lean_tiles
 
 #: The env, the discount, and the steps that the weaker policy learns for.
 TASKS = {
@@ -84,11 +87,17 @@ def improvements(task: str, seed: int) -> Iterator[dict[str, object]]:
         row: dict[str, object] = {"task": task, "source": source, "log": mean_return(data, gamma)}
         is_table = env.observation_space.shape == ()
         for name, policy in (("FittedQIteration", "MlpPolicy"), ("LSPI", "TilePolicy")):
-            model = getattr(sb3_fa, name)("LinearPolicy" if is_table else policy, action_bins=bins_for(env), seed=seed)
+            # The tiles that `sb3-fa evaluate` takes for least squares.
+            tiles = lean_tiles(Layout(env.observation_space).size) if name == "LSPI" and not is_table else None
+            options = {"action_bins": bins_for(env), "policy_kwargs": tiles, "seed": seed}
+            model = getattr(sb3_fa, name)("LinearPolicy" if is_table else policy, **options)
+            start = time.perf_counter()
             try:
-                row[name] = mean_return(collect(model.fit(data), env, 200_000, seed + 1), gamma)
-            except sb3_fa.errors.RefusedFit:
+                row[name] = mean_return(collect(model.fit(data), env, 100_000, seed + 1), gamma)
+            except sb3_fa.RefusedFit, sb3_fa.DivergenceError:
                 row[name] = np.nan
+            row[f"{name[0]} seconds"] = time.perf_counter() - start
+        print(row, file=sys.stderr)
         yield row
 
 

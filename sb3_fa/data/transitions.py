@@ -116,8 +116,8 @@ class Transitions:
             is_last = np.append(self.episode_starts[1:], True) | self.terminations | self.truncations
             self.next_action_masks = np.roll(self.action_masks, -1, axis=0) | is_last[:, None]
         self.observation_space, self.action_space = observation_space, action_space
-        self.action_names = None if action_names is None else np.array(action_names, object).tolist()
-        self.categories, self.guessed = {key: list(names) for key, names in (categories or {}).items()}, list(guessed)
+        self.action_names = None if action_names is None else _plain(action_names)
+        self.categories, self.guessed = {key: _plain(names) for key, names in (categories or {}).items()}, list(guessed)
 
     def replaced(self, rows: np.ndarray | slice = slice(None), **changes: Any) -> Transitions:
         """A data set like this one, with other arguments, and then only some rows."""
@@ -213,7 +213,7 @@ class Transitions:
             "spaces": [None if s is None else space_to_plain(s) for s in (self.observation_space, self.action_space)],
         }
         with atomic_write(path, default_suffix=".npz") as file:
-            np.savez(file, sb3_fa=json.dumps(header, default=np.generic.item), **arrays)
+            np.savez(file, sb3_fa=json.dumps(header), **arrays)
 
     @classmethod
     def load(cls, path: str | os.PathLike | BinaryIO) -> Transitions:
@@ -236,6 +236,10 @@ class Transitions:
         observation_space, action_space = (plain and space_from_plain(plain) for plain in header["spaces"])
         given = {name: arrays.get(name) for name in (*FIELDS, *EXTRAS)} | header.get("notes", {})
         return cls(**given, observation_space=observation_space, action_space=action_space)
+
+
+def _plain(names: Sequence[object]) -> list:
+    return [name.item() if isinstance(name, np.generic) else name for name in names]
 
 
 def _as_coarse_as(array: np.ndarray, other: np.ndarray) -> np.ndarray:

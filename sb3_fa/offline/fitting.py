@@ -17,9 +17,8 @@ from sb3_fa.policies import ValuePolicy
 from sb3_fa.policies.linear import FeaturePolicy
 from sb3_fa.policies.scaling import note_steps, units_of
 from sb3_fa.rng import rng_state
-from sb3_fa.rules.batch import Batch, Loss
-from sb3_fa.rules.corrections import UNCORRECTED, Correction
-from sb3_fa.rules.fitted import Expectation, Returns, fit_rows
+from sb3_fa.rules.batch import Batch, BatchOptimizer, Loss
+from sb3_fa.rules.fitted import Expectation, Returns, RowByRow, fit_rows
 from sb3_fa.rules.optimizers import Sgd
 from sb3_fa.rules.values import Values
 
@@ -54,8 +53,8 @@ class Fitter:
         self.batch_size = size = 1 if self.is_linear else NETWORK_BATCH
         if isinstance(policy, FeaturePolicy):
             policy.see_data([steps.observations])
-            self._values = self._frozen = values = policy.new_values()
-            self._optimizer: Any = Correction(UNCORRECTED, values._replace(weights=np.zeros(0)), np.ones(1), -1.0, 1.0)
+            self._values = self._frozen = policy.new_values()
+            self._optimizer: BatchOptimizer = RowByRow()
         else:
             self._start_network()
             self._values, self._optimizer = values_of(policy, policy, log.layout, size), Sgd()

@@ -7,7 +7,7 @@ from sb3_fa.offline.fitting import Fitter, default_updates
 from sb3_fa.offline.flow import Neighbourhoods, distinct
 from sb3_fa.offline.judging import Judge
 from sb3_fa.offline.knots import Knots
-from sb3_fa.offline.log import LEAST_EPISODES, Log
+from sb3_fa.offline.log import LEAST_EPISODES, Choices, Log
 from sb3_fa.policies import ValuePolicy
 
 _MOST_LABELS, _TOLERANCE = 100_000, 0.05
@@ -29,6 +29,15 @@ def fit_support(policy: ValuePolicy, log: Log, imitates: bool, step_size: float,
     quiz = Log(Transitions(asked, actions, labels.ravel() * 1.0, asked, ends, ~ends), log.layout, policy.actions)
     fitter, unused = Fitter(policy, quiz, Knots(0.0, 1), rng), np.zeros((len(quiz), n), np.float32)
     fitter.evaluate(unused, np.ones(len(quiz)), default_updates(policy, len(log)) // 2, step_size)
+
+
+def never_ends(log: Log, choices: Choices) -> bool:
+    """Whether most of the policy's episodes would last three times as long as the log's longest, and still be earning."""
+    if not log.is_episode.any():
+        return False
+    near = Neighbourhoods(log)
+    flow = near.flow(*near.jumps(choices, np.random.default_rng(0)), Knots(1.0, 3 * (log.ages.max() + 1)))
+    return flow.remaining.sum() > 0.5 and abs(flow.weights @ log.steps.rewards) > np.abs(log.steps.rewards).max()
 
 
 def why_worse(policy: ValuePolicy, log: Log, gamma: float, rng: np.random.Generator) -> str:

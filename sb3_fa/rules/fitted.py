@@ -10,6 +10,7 @@ from sb3_fa.rng import uniform
 from sb3_fa.rules.actors import Situation
 from sb3_fa.rules.batch import Batch, BatchOptimizer, Draw, batch_update
 from sb3_fa.rules.targets import jit_target
+from sb3_fa.rules.values import Values
 
 # Columns of `Expectation.lines`.
 _KNOT, _SHARE, _LOW, _HIGH = range(4)
@@ -30,6 +31,19 @@ class Expectation(NamedTuple):
             lower += self.shares[row, action] * situation.q[max(knot - 1, 0) * n + action]
         value = self.lines[row, _SHARE] * upper + (1 - self.lines[row, _SHARE]) * lower * (knot > 0)
         return min(max(value, self.lines[row, _LOW]), self.lines[row, _HIGH])
+
+
+@jit_methods
+class RowByRow(NamedTuple):
+    """The plain step of linear values, for each row in turn."""
+
+    share: float = 1.0  # of the step size
+
+    def step_batch(self, values: Values, batch: Batch, draw: Draw) -> bool:
+        for row in range(draw.size):
+            x = batch.codes[batch.recall(values, batch.codes, draw.inputs, row)]
+            values.nudge(x, batch.outputs[row], self.share * draw.step_size, batch.pulls[row])
+        return True
 
 
 @jit_methods

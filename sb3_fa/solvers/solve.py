@@ -16,7 +16,7 @@ LARGEST_DENSE = 2000
 _RESOLUTION = 1e-11
 _MOST_REFINEMENTS = 10
 _MOST_FILL = 30_000_000
-_KRYLOV_TOLERANCE, _MOST_KRYLOV_CYCLES = 1e-6, 200
+_KRYLOV_TOLERANCE, _KRYLOV_FAILURE, _MOST_KRYLOV_CYCLES = 1e-6, 1e-4, 200
 
 
 def excited(a: Matrix) -> np.ndarray:
@@ -91,5 +91,6 @@ def _iterate(a: Matrix, b: np.ndarray, ridge: float) -> np.ndarray | None:
     operator = sparse_linalg.LinearOperator(
         a.shape, lambda y: scale * (a @ (scale * y) + ridge * scale * y), dtype=float
     )
-    solution, fails = sparse_linalg.gcrotmk(operator, scale * b, rtol=_KRYLOV_TOLERANCE, maxiter=_MOST_KRYLOV_CYCLES)
-    return None if fails else scale * solution
+    solution, _ = sparse_linalg.gcrotmk(operator, scale * b, rtol=_KRYLOV_TOLERANCE, maxiter=_MOST_KRYLOV_CYCLES)
+    is_near = np.linalg.norm(operator @ solution - scale * b) <= _KRYLOV_FAILURE * np.linalg.norm(scale * b)
+    return scale * solution if is_near else None

@@ -12,6 +12,8 @@ from sb3_fa.data.steps import Steps
 from sb3_fa.data.transitions import Field, Transitions
 from sb3_fa.errors import DivergenceError, RefusedFit, check_flag, check_number
 from sb3_fa.features.layout import Layout
+from sb3_fa.offline.log import Log
+from sb3_fa.offline.safety import never_ends
 from sb3_fa.policies.base import Masks
 from sb3_fa.policies.linear import FeaturePolicy
 from sb3_fa.policies.tiles import TilePolicy, is_grouped_by_default, lean_tiles
@@ -30,6 +32,7 @@ from sb3_fa.training.unused import Unused
 #: A dense A of this many weights takes 512 MiB.
 MOST_DENSE_WEIGHTS = 2**13
 _MOST_UNEXPLAINED, _SLACK, MOST_LEAK = 1e-4, 0.05, 0.05
+_MOST_FOLLOWED = 50_000
 _CHANGED = (
     "The experience so far was summed with another `gamma`, `n_steps`, `trace_decay` or `objective`, or "
     "the target policy has changed since. Use `fit(data, reset=True)`, or a new model."
@@ -225,19 +228,34 @@ class Evaluator(LeastSquares):
         self._sums, self._summed_with = self._sums.current(self._recipe()), self._summing_settings()
         return self._sums
 
+    def _check_settings(self) -> None:
+        has_experience = self._sums.equations.n_steps or self._run.has_pending
+        if self._summed_with != (settings := self._summing_settings()) and has_experience:
+            raise RefusedFit(_CHANGED)
+        self._summed_with = settings
+
+    def _start_run(self, resumes: bool) -> None:
+        self._check_settings()
+        super()._start_run(resumes)
+
     def _solve_if_needed(self) -> None:
         settings = (
             *(vars(self).get(name) for name in ("gamma", "n_steps", "trace_decay", "objective")),
             id(self.target_policy),
         )
         if settings != self._checked_settings and hasattr(self, "_sums"):
-            if self._sums.equations.n_steps and self._summed_with != self._summing_settings():
-                raise RefusedFit(_CHANGED)
+            self._check_settings()
             self._checked_settings = settings
         super()._solve_if_needed()
 
     def _why_refused(self, data: Transitions, probe: Probe) -> str:
         equations = self.equations()
+        if self.gamma == 1 and not self.state_values:
+            log = Log(data.replaced(slice(_MOST_FOLLOWED)), self.policy.layout, self.policy.actions)
+            if never_ends(log, log.choices(self._target.probabilities)):
+                return (
+                    "`target_policy` seems never to end, so it has no value with `gamma=1`. Use `FQE` with a `horizon`"
+                )
         if (leak := self.leak(equations, probe.starts)) > MOST_LEAK:
             return (
                 f"In {min(leak, 1):.0%} of its episodes, `target_policy` comes to an action that the data never take "
@@ -267,7 +285,8 @@ class Evaluator(LeastSquares):
         low, high = probe.bounds(self.gamma, equations.n_steps)
         low, high = min(low, self.policy.initial_value), max(high, self.policy.initial_value)
         # After `learn`, the rewards are not all known.
-        if self.num_timesteps or low - _SLACK * (high - low) <= value <= high + _SLACK * (high - low):
+        slack = np.abs(probe.rewards).max()
+        if self.num_timesteps or (1 + _SLACK) * low - slack <= value <= (1 + _SLACK) * high + slack:
             return ""
         return (
             f"The values come to {value:.4g} on average, where the rewards allow {low:.4g} to {high:.4g}. "

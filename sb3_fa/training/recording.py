@@ -94,6 +94,10 @@ class RecordingRun(Run):
         """The tapes hold observations, which hold for any features."""
         self._on_news()
 
+    @property
+    def has_pending(self) -> bool:
+        return bool(self._tapes.lengths.any()) or any(steps.size for steps in self._waiting)
+
     def pending(self, is_last: bool = True) -> list[Steps]:
         """Each env's steps that the model has not used yet. If `is_last`, their episodes count as cut off."""
         streams = [Steps.joined([*self._waiting[i : i + 1], steps]) for i, steps in enumerate(taped_steps(self._tapes))]
