@@ -52,7 +52,7 @@ class LSPI(ActionLeastSquares):
     @property
     def _heeds_masks(self) -> bool:
         """A table never takes an action that the data lack in that state."""
-        return self.policy.is_sparse and len(self.policy.code) == 1
+        return self.policy.is_table
 
     def _ridge_for(self, equations: Equations) -> float:
         return self.ridge * min(equations.n_steps / _STEPS_FOR_RIDGE, 1)

@@ -127,6 +127,8 @@ def _second_opinion(
 ) -> tuple[float, float]:
     """An interval that does not rest on the model's features. Where it has no ends, it is only the estimate."""
     is_own = model.state_values and model.behavior_policy is None
+    if is_own and model.policy.is_table:
+        return estimate, estimate
     log = Log(data, model.policy.layout, model._choices)
     judge = Judge(log, model.gamma, math.inf, level)
     found: Estimate | None = judge.logged

@@ -32,7 +32,7 @@ def fit_support(policy: ValuePolicy, log: Log, imitates: bool, step_size: float,
 
 
 def never_ends(log: Log, choices: Choices) -> bool:
-    """Whether most of the policy's episodes would last three times as long as the log's longest, and still be earning."""
+    """Whether most of the policy's episodes would last three times as long as the log's longest, and earn."""
     if not log.is_episode.any():
         return False
     near = Neighbourhoods(log)

@@ -278,6 +278,11 @@ class FeaturePolicy(ValuePolicy):
     def is_sparse(self) -> bool:
         return self.code.dtype.kind != "f"
 
+    @property
+    def is_table(self) -> bool:
+        """Whether each state has weights of its own."""
+        return self.is_sparse and len(self.code) == 1 and bool(self.layout.discrete.all())
+
     def new_values(self) -> LinearValues:
         """The value function for the rules. It shares this policy's weights, and has its own scratch space."""
         return self._make_values()

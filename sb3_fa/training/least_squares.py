@@ -274,7 +274,7 @@ class Evaluator(LeastSquares):
 
     def leak(self, equations: Equations, starts: np.ndarray) -> float:
         """How much of the start states' mean value rests on action values that the data say nothing of."""
-        if self.state_values or not self.policy.is_sparse or len(self.policy.code) > 1:
+        if self.state_values or not self.policy.is_table:
             return 0.0
         unknown = np.ones(len(equations.b))
         unknown[excited(equations.a)] = 0.0

@@ -65,7 +65,7 @@ def test_a_plain_npz_opens_and_a_bad_one_says_why(tmp_path):
     with pytest.raises(ValueError, match="truncated"):
         Transitions.load(path)
     for arrays, message in [
-        (fields(sb3_fa=json.dumps({"format": 2})), "newer format"),
+        (fields(sb3_fa=json.dumps({"format": 3})), "newer format"),
         (fields(rewards=np.array([{}] * 4)), "plain arrays"),
         ({"obs": np.zeros(3)}, "no array `observations`"),
     ]:
