@@ -13,7 +13,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNorm
 from sb3_fa import DQN, LSTD, LSTDQ, QLearning, Sarsa, TDPrediction
 from sb3_fa.policies import TilePolicy
 from sb3_fa.zoo.cli import main
-from tests.helpers import Noise
+from tests.helpers import EveryStep, Noise
 
 BOX = spaces.Box(np.array([-500, 0, 1e-3], "f"), np.array([2000, 24, 2e-3], "f"))
 MIXED = spaces.Dict(stock=BOX, day=spaces.Discrete(7, start=1), flags=spaces.MultiBinary(2))
@@ -152,6 +152,16 @@ def test_a_predictor_gives_its_value(algorithm, policy, tmp_path):
 def test_an_evaluator_of_action_values_chooses_no_action():
     model = with_random_weights(LSTDQ("TilePolicy", Noise(BOX), target_policy=[0.2, 0.3, 0.5]))
     assert list(run(exported(model), observations(BOX))) == ["q_values"]
+
+
+def test_least_squares_are_solved_first():
+    files = []
+    model = LSTD("FourierPolicy", Noise(BOX), seed=0).learn(
+        300, EveryStep(lambda c: c.n_calls < 300 or files.append(exported(c.model)))
+    )
+    np.testing.assert_allclose(
+        run(files[0], batch := observations(BOX))["value"], model.value(batch), rtol=1e-4, atol=1e-4
+    )
 
 
 def test_masks():

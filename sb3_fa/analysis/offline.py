@@ -11,7 +11,7 @@ from stable_baselines3.common.policies import BasePolicy
 from tqdm.auto import tqdm
 
 from sb3_fa.data import Transitions, as_transitions
-from sb3_fa.data.sources import flat
+from sb3_fa.data.transitions import flat
 from sb3_fa.errors import check_count, check_flag, check_number
 from sb3_fa.features.actions import Actions
 from sb3_fa.features.layout import Layout
@@ -19,6 +19,7 @@ from sb3_fa.offline.judging import ESTIMATORS, N_NETWORKS, Judge
 from sb3_fa.offline.log import Log
 from sb3_fa.offline.sampling import Estimate
 from sb3_fa.policies.target import Agent, fixed_policy
+from sb3_fa.training.offline import DataAlgorithm
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -103,7 +104,10 @@ def _spaces(data: Transitions, policies: Mapping[str, object]) -> tuple[Layout, 
         for name, policy in policies.items()
         if isinstance(policy, BaseAlgorithm | BasePolicy | Agent)
     }
-    for name in (name for name in models if not getattr(policies[name], "fits", False)):
+    for name in models:
+        if isinstance(model := policies[name], DataAlgorithm) and model._names:
+            model.check_names(data)
+            continue
         for column in (column for column in data.guessed if not column.endswith("_space")):
             raise ValueError(
                 f"Column `{column}` holds text, and nothing says which number `{name}` knows each by. "
@@ -111,7 +115,7 @@ def _spaces(data: Transitions, policies: Mapping[str, object]) -> tuple[Layout, 
             )
     found = []
     for kind, field in (("observation_space", data.observations), ("action_space", data.actions)):
-        own, theirs = getattr(data, kind), [getattr(model, kind) for model in models.values()]
+        own, theirs = getattr(data, kind), [getattr(each, kind) for each in models.values()]
         found.append(
             theirs[0] if theirs and (own is None or kind in data.guessed) else _suggested(field) if own is None else own
         )

@@ -26,13 +26,16 @@ def at_limit(ends: np.ndarray, starts: np.ndarray) -> np.ndarray:
 def limit_marks(rows: np.ndarray, dones: np.ndarray, ends: np.ndarray, starts: np.ndarray) -> np.ndarray:
     """The `dones` that only mark the step limit. If the observation tells the last step from all others, none do."""
     marks = at_limit(ends, starts) & dones
-    if not marks.any() or ends.all():
-        return np.zeros_like(marks)
-    for last, others in zip(rows[marks].T, rows[~ends].T, strict=True):
+    return marks & (bool(marks.any()) and not ends.all() and not tells_apart(rows[marks], rows[~ends]))
+
+
+def tells_apart(lasts: np.ndarray, others: np.ndarray) -> bool:
+    """Whether one column does, as a count of the steps would."""
+    for last, other in zip(lasts.T, others.T, strict=True):
         is_counted = len(np.unique(last)) * 2 <= len(last)
-        if last.min() > others.max() or last.max() < others.min() or (is_counted and not np.isin(last, others).any()):
-            return np.zeros_like(marks)
-    return marks
+        if last.min() > other.max() or last.max() < other.min() or (is_counted and not np.isin(last, other).any()):
+            return True
+    return False
 
 
 def reset_rows(

@@ -8,24 +8,13 @@ from gymnasium import spaces
 from stable_baselines3.common.buffers import ReplayBuffer
 
 from sb3_fa.data.endings import limit_marks, reset_rows
-from sb3_fa.data.transitions import Transitions, map_parts, parts_of, space_parts
+from sb3_fa.data.transitions import Transitions, flat, map_parts, parts_of, space_parts
 from sb3_fa.features.layout import unnested
 
 
 def as_transitions(data: object) -> Transitions:
     """`data` is `Transitions` or their file, an SB3 replay buffer, a Minari data set, or a data frame."""
     return _without_resets(data if isinstance(data, Transitions) else _read(data))
-
-
-def with_next_observations(data: Transitions) -> Transitions:
-    """Less the rows that lack one. The step before such a row is then cut off."""
-    if data.has_next is None or data.has_next.all():
-        return data
-    if not data.has_next.any():
-        raise ValueError("No row has a next observation. If each episode is one step, give `terminations`.")
-    return data.replaced(
-        data.has_next, truncations=data.truncations | (np.append(~data.has_next[1:], False) & ~data.terminations)
-    )
 
 
 def check_in_order(data: Transitions) -> None:
@@ -40,19 +29,11 @@ def check_in_order(data: Transitions) -> None:
         )
 
 
-def flat(field: object, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
-    arrays = [array[rows] for array in parts_of(field).values()]
-    return (
-        np.concatenate([array.reshape(len(array), -1) for array in arrays], axis=1)
-        if arrays[1:]
-        else arrays[0].reshape(len(arrays[0]), -1)
-    )
-
-
 def _without_resets(data: Transitions) -> Transitions:
     ends = data.terminations | data.truncations
     after = data.rewards[1:][ends[:-1]]
-    if np.count_nonzero(after) >= len(after) / 2:
+    # Where next observations may be lacking, they do not come from a vector env.
+    if data.has_next is not None or np.count_nonzero(after) >= len(after) / 2:
         return data
     resets = reset_rows(flat(data.observations), flat(data.next_observations), data.rewards, data.terminations, ends)
     return (

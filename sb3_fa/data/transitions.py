@@ -34,6 +34,12 @@ def parts_of(field: object) -> dict[Any, Any]:
     return dict(enumerate(field)) if isinstance(field, tuple) else {None: field}
 
 
+def flat(field: object) -> np.ndarray:
+    """A field's numbers, with a row per step."""
+    arrays = [array.reshape(len(array), -1) for array in parts_of(field).values()]
+    return np.concatenate(arrays, axis=1) if arrays[1:] else arrays[0]
+
+
 def space_parts(space: spaces.Space) -> Any:
     """A space in the shape of a field: the dict or tuple of its entries, or else itself."""
     return getattr(space, "spaces", space)
@@ -113,11 +119,25 @@ class Transitions:
         self.action_masks = _checked_masks("action_masks", action_masks, length)
         self.next_action_masks = _checked_masks("next_action_masks", next_action_masks, length)
         if self.action_masks is not None and next_action_masks is None:
-            is_last = np.append(self.episode_starts[1:], True) | self.terminations | self.truncations
-            self.next_action_masks = np.roll(self.action_masks, -1, axis=0) | is_last[:, None]
+            self.next_action_masks = self._masks_ahead(self.action_masks)
         self.observation_space, self.action_space = observation_space, action_space
         self.action_names = None if action_names is None else _plain(action_names)
         self.categories, self.guessed = {key: _plain(names) for key, names in (categories or {}).items()}, list(guessed)
+
+    @property
+    def names(self) -> dict[str, list]:
+        """The `categories`, and the `action_names` if there are any."""
+        return self.categories | ({"action_names": self.action_names} if self.action_names else {})
+
+    def _masks_ahead(self, masks: np.ndarray) -> np.ndarray:
+        """The next row's. At an episode's end: those that its last observation had elsewhere, or else all."""
+        ahead, rows, next_rows = np.roll(masks, -1, axis=0), flat(self.observations), flat(self.next_observations)
+        lasts = np.flatnonzero(np.append(self.episode_starts[1:], True) | self.terminations | self.truncations)
+        known = {row.tobytes(): number for number, row in enumerate(rows)}
+        for last in lasts:
+            number = known.get(next_rows[last].astype(rows.dtype).tobytes())
+            ahead[last] = True if number is None else masks[number]
+        return ahead
 
     def replaced(self, rows: np.ndarray | slice = slice(None), **changes: Any) -> Transitions:
         """A data set like this one, with other arguments, and then only some rows."""

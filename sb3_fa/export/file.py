@@ -40,8 +40,10 @@ _N_TRIED, _MOST_NUMBERS_TRIED, _TOLERANCE = 256, 2**18, 1e-4
 def export_model(model: Any, path: Destination, action_masks: bool = False) -> None:
     for name in ("predict", "q_values", "value"):
         _check_is_ours(model, name)
+    if solve := getattr(model, "_solve_if_needed", None):
+        solve()
     normalizer = observation_normalizer(model)
-    if normalizer is None and model.env is None and seems_normalized(vars(model), lambda: None):
+    if normalizer is None and seems_normalized(vars(model), lambda: None):
         raise ValueError(
             "The model learnt through `VecNormalize`. Load it with that env, so that it has the statistics."
         )

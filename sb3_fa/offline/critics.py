@@ -39,18 +39,20 @@ def table_critic(near: Neighbourhoods, jumps: sparse.csr_array, knots: Knots) ->
     An action that the log lacks in a state is taken to be worth the mean of all.
     """
     log, lacking = near.log, 1 - jumps.sum(axis=1)
-    rewards = np.bincount(near.pair_of_row, log.steps.rewards[near.rows]) / near.counts
+    rewards = np.bincount(near.pair_of_row, log.steps.rewards) / near.counts
     most = knots.horizon if knots.horizon < np.inf or knots.gamma < 1 else 10 * (log.ages.max() + 1)
     v, q, n, kept = np.zeros(len(lacking)), np.zeros(len(rewards)), 0, list[tuple]()
     while len(kept) < len(knots):
-        before, q, n = q, rewards + knots.gamma * (near.moves @ v), n + 1
+        onward = near.moves @ v + near.unknown * np.average(q, weights=near.counts)
+        before, q, n = q, rewards + knots.gamma * onward, n + 1
         v = jumps @ q + lacking * np.average(q, weights=near.counts)
         if n == min(knots.steps_left[len(kept)], most) or np.abs(q - before).max() <= 1e-9 * np.abs(q).max():
             kept.append((v, q))
     at_states, at_pairs = (np.stack(arrays, axis=1) for arrays in zip(*kept, strict=True))
-    first, taken = np.zeros((len(log.firsts), len(knots))), at_states[near.state_of_row]
-    first[log.is_episode], taken[near.rows] = at_states[near.start_states], at_pairs[near.pair_of_row]
-    return Critic(first, taken, at_states[near.state_of_row])
+    first = np.zeros((len(log.firsts), len(knots)))
+    first[log.is_episode] = at_states[near.start_states]
+    ahead = np.where(log.has_next[:, None], at_states[near.state_of_row], np.average(at_pairs, 0, near.counts))
+    return Critic(first, at_pairs[near.pair_of_row], ahead)
 
 
 def network_critic(

@@ -65,8 +65,8 @@ class Fitter:
         self._target = Expectation(np.zeros((size, log.n_actions)), np.zeros((size, 4)))
         lefts = np.array([1, knots.horizon]) if knots.is_endless else np.arange(len(knots.places)).clip(1)
         self._returns = Returns(
-            *(inputs, next_inputs, log.actions, steps.rewards, knots.gamma * ~steps.terminated),
-            steps.ends | ~np.append(log.has_next[1:], True),
+            *(inputs, next_inputs, log.actions, steps.rewards, knots.gamma * (log.has_next & ~steps.terminated)),
+            steps.ends,
             np.zeros((0, 0), np.float32),
             *(knots.steps_left, knots.places, log.bounds(knots.gamma, lefts), _MOST_STEPS),
             np.zeros((2, size, inputs.shape[1]), inputs.dtype),
@@ -87,8 +87,7 @@ class Fitter:
 
     def draws(self, weights: np.ndarray, n_updates: int, n_rounds: int) -> Iterator[tuple[float, np.ndarray]]:
         """For each round: the share of them that is left, and rows drawn by these weights."""
-        # With one step left, a row needs no next observation.
-        totals = np.cumsum(weights * (self._log.has_next | (self._knots.horizon == 1)))
+        totals = np.cumsum(weights)
         n_rows = max(n_updates // n_rounds, 1) * self.batch_size
         for number in range(n_rounds):
             rows = np.searchsorted(

@@ -47,11 +47,12 @@ class Flow(NamedTuple):
 class Neighbourhoods:
     """The log's distinct pairs of an observation and an action, and the states that they lead to."""
 
-    def __init__(self, log: Log, is_one_step: bool = False) -> None:
+    def __init__(self, log: Log) -> None:
         self.log, steps = log, log.steps
-        self.rows = rows = np.flatnonzero(log.has_next | is_one_step)
-        firsts, self.pair_of_row = distinct(np.column_stack([steps.observations[rows], log.actions[rows]]))
-        self.pairs, self.counts = rows[firsts], np.bincount(self.pair_of_row)
+        self.pairs, self.pair_of_row = distinct(np.column_stack([steps.observations, log.actions]))
+        self.counts = np.bincount(self.pair_of_row)
+        #: For each pair: the share of its rows that go on to an unknown state.
+        self.unknown = np.bincount(self.pair_of_row, ~log.has_next) / self.counts
         self._going_on = np.flatnonzero(log.has_next & ~steps.terminated)
         reached = np.concatenate(
             [steps.observations[log.firsts[log.is_episode]], steps.next_observations[self._going_on]]
@@ -59,13 +60,13 @@ class Neighbourhoods:
         firsts, self._state_of = distinct(reached)
         self.states, n_starts = reached[firsts], log.is_episode.sum()
         self.starts = np.bincount(self._state_of[:n_starts], minlength=len(firsts)) / max(n_starts, 1)
-        pairs = self.pair_of_row[np.searchsorted(rows, self._going_on)]
+        pairs = self.pair_of_row[self._going_on]
         self.state_of_row = np.zeros(len(log), np.int64)
         self.state_of_row[self._going_on] = self._state_of[n_starts:]
         self.start_states = self._state_of[:n_starts]
         #: (n_pairs, n_states)
         self.moves = _matrix(1 / self.counts[pairs], pairs, self._state_of[n_starts:], (len(self.pairs), len(firsts)))
-        is_repeated = log.layout.size == 1 or len(rows) >= _LEAST_REPEATS * len(self.pairs)
+        is_repeated = log.layout.size == 1 or len(log) >= _LEAST_REPEATS * len(self.pairs)
         self.is_table = bool(log.layout.discrete.all() and is_repeated)
         self._deviations = steps.observations.std(axis=0)
         points, actions = self._points(steps.observations[self.pairs]), log.actions[self.pairs]
@@ -75,7 +76,7 @@ class Neighbourhoods:
         }
         self.radius = 0.0
         if not self.is_table:
-            some = self.pair_of_row[:: len(rows) // _MOST_CALIBRATING + 1]
+            some = self.pair_of_row[:: len(log) // _MOST_CALIBRATING + 1]
             reaches = [self.near(a, points[some[actions[some] == a]], _N_NEIGHBOURS + 1)[2] for a in self._trees]
             self.radius = float(np.quantile(np.concatenate(reaches), 1 - _APART, method="higher"))
 
@@ -119,13 +120,11 @@ class Neighbourhoods:
         points, by_pair = self._points(self.log.steps.observations[self.pairs]), np.zeros(len(self.pairs), bool)
         for action, pairs in self._by_action.items():
             by_pair[pairs] = self.near(action, points[pairs], _N_NEIGHBOURS + 1)[2] > self.radius
-        result = np.zeros(len(self.log), bool)
-        result[self.rows] = by_pair[self.pair_of_row]
-        return result
+        return by_pair[self.pair_of_row]
 
     def at_states(self, choices: Choices) -> np.ndarray:
         given = np.concatenate([choices.first[self.log.is_episode], choices.next[self._going_on]])
-        weights = (1 / np.bincount(self._state_of)[self._state_of]).astype(np.float32)
+        weights = 1 / np.bincount(self._state_of)[self._state_of]
         return _matrix(weights, self._state_of, np.arange(len(given)), (len(self.states), len(given))) @ given
 
     def jumps(self, choices: Choices, rng: np.random.Generator) -> tuple[sparse.csr_array, sparse.csr_array]:
@@ -158,15 +157,10 @@ class Neighbourhoods:
             for side, knot in zip(*shares.nonzero(), strict=True):
                 sums[side, knot] += shares[side, knot] * weights
             mass, t = knots.gamma * (onward @ weights), t + 1
-        before, after, weights = (
-            np.zeros((len(self.log), len(knots))),
-            np.zeros((len(self.log), len(knots))),
-            np.zeros(len(self.log)),
-        )
-        for by_row, by_pair in ((before, sums[0]), (after, sums[1]), (weights, total)):
-            by_row[self.rows] = (by_pair / self.counts).T[self.pair_of_row]
+        before, after, by_row = ((by_pair / self.counts).T[self.pair_of_row] for by_pair in (*sums, total))
+        leak = max(visits.sum() - total.sum(), 0.0) + knots.gamma * sums[1].sum(axis=0) @ self.unknown
         gaps = gaps * visits[:, None]
-        return Flow(before, after, weights, max(visits.sum() - total.sum(), 0.0), gaps.sum() / visits.sum(), gaps, mass)
+        return Flow(before, after, by_row, leak, gaps.sum() / visits.sum(), gaps, mass)
 
 
 def _matrix(values: np.ndarray, rows: np.ndarray, columns: np.ndarray, shape: tuple[int, ...]) -> sparse.csr_array:

@@ -7,17 +7,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sb3_fa.data.endings import tells_apart
 from sb3_fa.offline.critics import Critic, least_squares_value, network_critic, steps_apart, table_critic
 from sb3_fa.offline.flow import Flow, Neighbourhoods
 from sb3_fa.offline.knots import Knots
 from sb3_fa.offline.log import LEAST_EPISODES, Choices, Log
-from sb3_fa.offline.sampling import Estimate, Reweighting, mixed
+from sb3_fa.offline.sampling import Estimate, Reweighting, mixed, unseen_by
 
 ESTIMATORS = "lstdq", "fqe", "wis", "doubly_robust", "stitched"
 N_NETWORKS = 3
 #: The most that a supported policy may have: of its steps apart from the log, and of ending at a lacking action.
 _MOST_APART, _MOST_LEAK = 0.06, 0.1
-_LEAST_CARRYING = 4
+_LEAST_CARRYING, _MOST_UNFINISHED = 4, 0.02
 #: With fewer rows that stand out than this, a log tells only of policies that take this share of its actions.
 _LEAST_EVENTS, _LEAST_AGREEMENT = 5, 0.6
 #: The allowances for bias: of the correction to the model, and of the values' spread for each step that lies apart.
@@ -37,14 +38,21 @@ class Judge:
     def __init__(self, log: Log, gamma: float, horizon: float, level: float = 0.95) -> None:
         self.log, self.gamma, self.horizon, self.level = log, gamma, horizon, level
         self.knots, (self.low, self.high) = Knots(gamma, horizon), log.bounds(gamma, horizon).tolist()
-        self.logged = Reweighting(log, gamma, horizon).returns()
-        n = log.is_episode.sum()
+        self.logged = (reweighting := Reweighting(log, gamma, horizon)).returns()
         #: Why it can tell of no policy, if so.
-        self.shortfall = f"the log has only {n} episode(s), and needs {LEAST_EPISODES}" * int(n < LEAST_EPISODES)
+        self.shortfall, is_oldest = "", log.ages == log.ages.max()
+        if (n := log.is_episode.sum()) < LEAST_EPISODES:
+            self.shortfall = f"the log has only {n} episode(s), and needs {LEAST_EPISODES}"
+        elif reweighting.unfinished > _MOST_UNFINISHED and is_oldest.sum() >= LEAST_EPISODES:
+            observations = log.steps.observations
+            if is_oldest.all() or tells_apart(observations[is_oldest], observations[~is_oldest]):
+                self.shortfall = (
+                    f"the log ends after {log.ages.max() + 1} step(s), and later states are not like its own"
+                )
 
     @functools.cached_property
     def near(self) -> Neighbourhoods:
-        return Neighbourhoods(self.log, self.horizon == 1)
+        return Neighbourhoods(self.log)
 
     def is_plainly_above(self, choices: Choices, value: float, rng: np.random.Generator) -> bool:
         """By the stitched steps' own rewards, with no model."""
@@ -79,7 +87,8 @@ class Judge:
             found |= {name: estimate.value for name, estimate in sampled.items()}
             # A table has seen the very episodes that would correct it.
             usable = [sampled["wis"]] if shortfall or self.near.is_table else sampled.values()
-            candidates += [min(usable, key=lambda each: each.margin(self.level))] * reweighting.is_reliable
+            if reweighting.is_reliable and not (shortfall and reweighting.unfinished > _MOST_UNFINISHED):
+                candidates.append(min(usable, key=lambda each: each.margin(self.level)))
         return Verdict(self._combined(candidates), found) if candidates else Verdict(None, found, shortfall, stitched)
 
     def _networks(
@@ -123,16 +132,12 @@ class Judge:
         shares = flow.weights / flow.weights.sum()
         taken = held_out.taken[:, -1]
         if self.near.is_table:
-            counts = np.ones(len(log))
-            counts[self.near.rows] = self.near.counts[self.near.pair_of_row]
+            counts = self.near.counts[self.near.pair_of_row]
             errors *= np.sqrt(counts / np.maximum(counts - 1, 1))
             # A pair that was logged once shows nothing of its outcomes' spread.
             is_lone = counts == 1
             spread = (errors[~is_lone] ** 2).sum() / max((flow.weights[~is_lone] ** 2).sum(), 1e-300)
-            bias = flow.leak * np.ptp(taken[self.near.rows]) + 2 * math.sqrt(
-                spread * (flow.weights[is_lone] ** 2).sum()
-            )
-            bias += flow.weights.max() * np.ptp(taken[self.near.rows])
+            bias = flow.leak * np.ptp(taken) + 2 * math.sqrt(spread * (flow.weights[is_lone] ** 2).sum())
         else:
             spread = math.sqrt(shares @ (taken - shares @ taken) ** 2)
             bias = 2 * values.std(ddof=1) + _OF_CORRECTION * abs(values.mean() - starts.mean())
@@ -141,7 +146,14 @@ class Judge:
             np.bincount(log.stretches, errors)
             + mixed([self._start(each) for each in critics], np.ones(len(critics))).influences
         )
-        return Estimate(float(values.mean()), influences, float(bias))
+        left = np.full(len(log), self.horizon)
+        surprises = held_out.errors(log, self.gamma, 1.0, self.knots.shares(left), self.knots.shares(left - 1))
+        return Estimate(
+            float(values.mean()),
+            influences,
+            float(bias),
+            unseen_by(flow.weights, surprises[log.has_next | (left == 1)]),
+        )
 
     def _reweighting(self, choices: Choices) -> Reweighting | None:
         chances, probabilities = self.log.chances(choices), self.log.data.probabilities
@@ -159,7 +171,9 @@ class Judge:
         errors = critic.errors(log, self.gamma, 1.0, self.knots.shares(left), self.knots.shares(left - 1))
         start, correction = self._start(critic), reweighting.total(errors * (log.has_next | (left == 1)))
         bias = reweighting.unfinished * _OF_CORRECTION * abs(start.value)
-        return Estimate(start.value + correction.value, start.influences + correction.influences, bias)
+        return Estimate(
+            start.value + correction.value, start.influences + correction.influences, bias, correction.unseen
+        )
 
     def _combined(self, candidates: list[Estimate]) -> Estimate | None:
         if len(candidates) < 2:

@@ -9,6 +9,7 @@ import numpy as np
 
 from sb3_fa.data import Transitions
 from sb3_fa.data.endings import ages_of
+from sb3_fa.data.filling import filled
 from sb3_fa.data.sources import check_in_order
 from sb3_fa.data.steps import Steps, read_steps, rows_per_block
 from sb3_fa.errors import check_count, check_memory
@@ -31,6 +32,7 @@ class Log:
 
     def __init__(self, data: Transitions, layout: Layout, actions: Actions) -> None:
         check_memory("A log's action probabilities", 24 * len(data) * actions.n, "Use fewer rows or actions.")
+        data = filled(data)
         self.data, self.layout, self.n_actions = data, layout, actions.n
         steps = Steps.joined(read_steps(data, layout, actions, rows_per_block(layout)))
         self.steps = steps._replace(ends=steps.ends | np.append(data.episode_starts[1:], True))

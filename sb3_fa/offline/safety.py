@@ -16,7 +16,7 @@ _MOST_LABELS, _TOLERANCE = 100_000, 0.05
 def fit_support(policy: ValuePolicy, log: Log, imitates: bool, step_size: float, rng: np.random.Generator) -> None:
     """Regress on whether the log has each action near its observations; or on whether it took that very one."""
     n, observations = log.n_actions, log.steps.observations
-    near = None if imitates else Neighbourhoods(log, is_one_step=True)
+    near = None if imitates else Neighbourhoods(log)
     rows = np.arange(len(log)) if near is None else distinct(observations)[0]
     rows = (
         rows

@@ -18,26 +18,32 @@ class Estimate(NamedTuple):
     influences: np.ndarray
     #: How far it may be off in other ways than by sampling.
     bias: float = 0.0
+    #: How far an outcome that is too rare to have been logged may move it.
+    unseen: float = 0.0
 
     def margin(self, level: float) -> float:
         """Student's, with as many degrees of freedom as the influences are spread over."""
-        size = np.abs(self.influences).max()
-        if not size:
-            return self.bias
-        squares = (self.influences / size) ** 2
-        n = int(np.count_nonzero(squares))
-        freedom = np.clip(3 * squares.sum() ** 2 / (squares**2).sum(), 2, max(n - 1, 2))
-        return float(
-            special.stdtrit(freedom, (1 + level) / 2) * size * math.sqrt(squares.sum() * n / max(n - 1, 1)) + self.bias
-        )
+        sampling = 0.0
+        if size := np.abs(self.influences).max():
+            squares = (self.influences / size) ** 2
+            n = int(np.count_nonzero(squares))
+            freedom = np.clip(3 * squares.sum() ** 2 / (squares**2).sum(), 2, max(n - 1, 2))
+            sampling = special.stdtrit(freedom, (1 + level) / 2) * size * math.sqrt(squares.sum() * n / max(n - 1, 1))
+        return math.hypot(sampling, -math.log(1 - level) * self.unseen) + self.bias
 
     def less(self, other: Estimate) -> Estimate:
-        return Estimate(self.value - other.value, self.influences - other.influences, self.bias + other.bias)
+        unseen = max(self.unseen, other.unseen)
+        return Estimate(self.value - other.value, self.influences - other.influences, self.bias + other.bias, unseen)
 
 
 def mixed(estimates: list[Estimate], shares: np.ndarray) -> Estimate:
-    value, influences, bias = (np.average(field, axis=0, weights=shares) for field in zip(*estimates, strict=True))
-    return Estimate(float(value), influences, float(bias))
+    value, influences, *rest = (np.average(field, axis=0, weights=shares) for field in zip(*estimates, strict=True))
+    return Estimate(float(value), influences, *map(float, rest))
+
+
+def unseen_by(weights: np.ndarray, outcomes: np.ndarray) -> float:
+    """What one row of a typical weight would change, with an outcome at the other end of their range."""
+    return float(weights @ weights / weights.sum() * np.ptp(outcomes)) if weights.any() and len(outcomes) else 0.0
 
 
 class Reweighting:
@@ -50,7 +56,12 @@ class Reweighting:
         self._log, self._gamma, self._horizon = log, gamma, horizon
         self._rows = rows = np.flatnonzero(log.is_episode[log.stretches] & (log.ages < horizon))
         self._ages, self._has_ended = log.ages[rows], log.steps.terminated[rows]
-        self._weights = weights = np.ones(len(rows)) if ratios is None else _products(ratios[rows], self._ages)
+        weights = np.ones(len(rows)) if ratios is None else _products(ratios[rows], self._ages)
+        # The episodes that are still logged stand for those that were cut off earlier, as for Kaplan and Meier.
+        n_going_on = np.bincount(self._ages, ~self._has_ended)[:-1]
+        self._weights = weights = (
+            weights * np.append(1.0, np.cumprod(n_going_on / np.bincount(self._ages)[1:]))[self._ages]
+        )
         totals, squares, counts = (self._over_episodes(weights**power) for power in (1, 2, 0))
         self._scales = gamma ** np.arange(len(totals)) / np.where(totals > 0, totals, np.inf)
         effective = totals**2 / np.where(squares > 0, squares, np.inf)
@@ -74,9 +85,8 @@ class Reweighting:
         means = by_step / np.maximum(self._gamma ** np.arange(len(scales)), np.finfo(float).tiny)
         afterwards = np.append(np.cumsum((scales * means)[::-1])[-2::-1], 0.0)
         effects = weights * (scales[ages] * (terms - means[ages]) - self._has_ended * afterwards[ages])
-        return Estimate(
-            float(by_step.sum()), np.bincount(self._log.stretches[self._rows], effects, len(self._log.firsts))
-        )
+        influences = np.bincount(self._log.stretches[self._rows], effects, len(self._log.firsts))
+        return Estimate(float(by_step.sum()), influences, 0.0, unseen_by(weights * scales[ages], terms))
 
     def returns(self) -> Estimate:
         """Episodes that outlast the log's are taken to go on as its late steps did, give or take its early ones."""
@@ -95,7 +105,7 @@ class Reweighting:
                 )
             )
         (late, influences), (early, _) = tails
-        return Estimate(estimate.value + late, estimate.influences + influences, abs(late - early))
+        return Estimate(estimate.value + late, estimate.influences + influences, 2 * abs(late - early), estimate.unseen)
 
 
 def _products(ratios: np.ndarray, ages: np.ndarray) -> np.ndarray:

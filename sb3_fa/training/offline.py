@@ -1,6 +1,6 @@
 """What the algorithms with a `fit` share: a behaviour policy, and reading data."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,7 +11,8 @@ from stable_baselines3.common.preprocessing import is_image_space, is_image_spac
 from stable_baselines3.common.vec_env import VecTransposeImage
 
 from sb3_fa.data import Transitions, as_transitions
-from sb3_fa.data.sources import check_in_order, with_next_observations
+from sb3_fa.data.filling import with_next_observations
+from sb3_fa.data.sources import check_in_order
 from sb3_fa.data.steps import Steps, read_steps, rows_per_block
 from sb3_fa.policies.linear import FeaturePolicy
 from sb3_fa.policies.network import MlpPolicy
@@ -30,6 +31,8 @@ class DataAlgorithm(OnlineAlgorithm):
     """
 
     fits = True
+    #: `Transitions.names` of its first data.
+    _names: Mapping[str, list] = {}
     _policy_arguments: ClassVar[tuple[str, ...]] = ("target_policy", "behavior_policy")
 
     def __init__(self, policy: Any, env: Any = None, *args: Any, behavior_policy: object = None, **kwargs: Any) -> None:
@@ -58,6 +61,8 @@ class DataAlgorithm(OnlineAlgorithm):
         if not hasattr(self, "policy"):
             self._build_for(transitions.observation_space, transitions.action_space)
         self._check_arguments()
+        self.check_names(transitions)
+        self._names = self._names or transitions.names
         for name in self._policy_arguments if self.env is None and not isinstance(data, ReplayBuffer) else ():
             if isinstance(source := getattr(self, name), BaseAlgorithm) and observation_normalizer(source):
                 raise ValueError(
@@ -73,6 +78,15 @@ class DataAlgorithm(OnlineAlgorithm):
             }
             return transitions.replaced(**fields, rewards=normalizer.normalize_reward(transitions.rewards))
         return transitions
+
+    def check_names(self, data: Transitions) -> None:
+        """Refuse a log that numbers its text otherwise than the first one did."""
+        for column, names in data.names.items():
+            if self._names.get(column, names) != names:
+                raise ValueError(
+                    f"The model knows `{column}` as {self._names[column]}, but these data as {names}. "
+                    "Give `from_log` the model's order, as `categories` or `action_names`."
+                )
 
     def _build_for(self, observation_space: spaces.Space | None, action_space: spaces.Space | None) -> None:
         if observation_space is None or action_space is None:

@@ -53,7 +53,9 @@ def test_the_interval_matches_a_bootstrap_that_solves_each_resample():
         z = x * counts[episode, None]
         estimates.append(counts @ x[data.episode_starts] / n @ np.linalg.solve(z.T @ d, z.T @ data.rewards))
     low, high = np.quantile(estimates, [0.025, 0.975])
-    assert (interval.low, interval.high) == pytest.approx((low, high), abs=0.15 * (high - low))
+    assert interval.low == pytest.approx(low, abs=0.15 * (high - low))
+    # These features are biased, so the other end must reach what the episodes earned.
+    assert high < np.mean(1 - 0.95 ** np.bincount(episode)[:-1]) / 0.05 < interval.high < 1.25 * high
 
 
 def test_the_eigenvalues_tell_bairds_task_from_a_stable_one():

@@ -22,6 +22,7 @@ from sb3_fa import (
     make_compiled_vec_env,
     plots,
 )
+from sb3_fa.data import as_transitions
 from sb3_fa.zoo.cli import main
 
 LAKE = "FrozenLake-v1"
@@ -194,3 +195,83 @@ def test_the_command_compares_models_on_a_log(tmp_path, capsys):
 def test_bad_input(arguments, message):
     with pytest.raises(ValueError, match=message):
         evaluate_offline(**{"policies": GOOD, "data": collect(None, LAKE, 100, seed=0)} | arguments)
+
+
+def log_of(rows, **options):
+    frame = pd.DataFrame(rows, columns=["episode", "step", "observation", "action", "reward", "done"])
+    return Transitions.from_log(frame, **options)
+
+
+def assert_covers(report, truth, width):
+    assert (report.low < truth + 1e-9).all() and (truth - 1e-9 < report.high).all()
+    assert (report.high - report.low < width).all()
+
+
+def customers(n, lengths, chance, shows_step=False):
+    rng, rows = np.random.default_rng(0), []
+    for customer in range(n):
+        for t in range(min(ends := rng.geometric(chance), rng.choice(lengths))):
+            rows.append((customer, t, t * shows_step, rng.integers(2), t + 1 == ends, t + 1 == ends))
+    return rows
+
+
+@pytest.mark.parametrize("shows_step", [False, True])
+def test_last_rows_count_whether_they_terminate_or_not(shows_step):
+    frame = pd.DataFrame(
+        customers(3000, [3], 0.1, shows_step), columns=["episode", "step", "observation", "action", "reward", "done"]
+    )
+    log = Transitions.from_log(
+        frame.assign(cut=~frame.done & (frame.step == 2)), terminations="done", truncations="cut"
+    )
+    assert_covers(evaluate_offline([1, 0], log, 1, level=0.99), 1 - 0.9**3, 0.1)
+
+
+@pytest.mark.parametrize("shows_step", [False, True])
+def test_a_last_steps_reward_counts(shows_step):
+    log = log_of([(e, t, t * shows_step, 0, 1 + 50 * (t == 9), 0) for e in range(200) for t in range(10)])
+    assert_covers(evaluate_offline([1], log, 1), 60, 5)
+    assert evaluate_offline([1], log, 1, horizon=30).supported.tolist() == [not shows_step] * 2
+
+
+def test_episodes_that_are_cut_off_at_any_age():
+    rows = [(*row[:4], 1.0, row[5]) for row in customers(5000, range(1, 25), 0.1)]
+    assert_covers(evaluate_offline([1, 0], log_of(rows, terminations="done"), 1, level=0.99), 10 * (1 - 0.9**24), 1.5)
+
+
+def test_rare_rewards_are_covered():
+    n_covered, kinds = 0, {"observation_space": spaces.Discrete(1), "action_space": spaces.Discrete(2)}
+    for rng in map(np.random.default_rng, range(60)):
+        (actions, rewards), zeros = rng.random((2, 1000)) < [[0.1], [0.01]], np.zeros(1000, int)
+        row = evaluate_offline([0, 1], Transitions(zeros, actions * 1, rewards, zeros, zeros + 1, zeros, **kinds)).iloc[
+            0
+        ]
+        n_covered += row.low <= 0.01 <= row.high
+    assert n_covered >= 54
+
+
+def test_first_rows_that_look_like_resets_stay():
+    assert len(as_transitions(log_of([(e, t, t % 2, 0, t, 0) for e in range(50) for t in range(3)]))) == 150
+
+
+def test_another_logs_categories_must_be_numbered_alike():
+    rows = [
+        (e, 0, tier, e % 2, (tier == "gold") == e % 2, 1) for e, tier in enumerate(["basic", "gold", "silver"] * 20)
+    ]
+    model, rest = (
+        LSPI("LinearPolicy").fit(log_of(rows, terminations="done")),
+        [row for row in rows if row[2] != "basic"],
+    )
+    with pytest.raises(ValueError, match="categories"):
+        evaluate_offline(model, log_of(rest, terminations="done"))
+    held_out = log_of(rest, terminations="done", categories={"observation": ["basic", "gold", "silver"]})
+    assert evaluate_offline(model, held_out).estimate["policy"] == 1
+
+
+def test_masks_hold_after_a_truncation():
+    states, kinds = (
+        np.tile([0, 1, 0, 1, 0], 50),
+        {"observation_space": spaces.Discrete(2), "action_space": spaces.Discrete(2)},
+    )
+    flags = np.zeros(250), np.arange(250) % 5 == 4
+    data = Transitions(states, states, states, 1 - states, *flags, action_masks=np.eye(2)[states], **kinds)
+    assert evaluate_offline(None, data, 1).estimate.tolist() == pytest.approx([2, 2])

@@ -60,9 +60,17 @@ class Assignments(Calls):
     def _kept(self, value: Value, statements: list[ast.stmt]) -> Value:
         """Something that gives the value again without working it out again."""
         if isinstance(value, Known):
-            return value
+            return self._settled(value, statements) if type(value.value) is tuple and value.path is None else value
         statements.append(ast.Assign([ast.Name(kept := self.translation.temporary(), ast.Store())], value))
         return name(kept)
+
+    def _settled(self, value: Any, statements: list[ast.stmt]) -> Any:
+        """With the code within a known tuple worked out now."""
+        if isinstance(value, ast.expr):
+            return self._kept(value, statements)
+        if not isinstance(value, Known) or value.path is not None or type(value.value) is not tuple:
+            return value
+        return Known(tuple(self._settled(part, statements) for part in value.value))
 
     def _target(self, target: ast.expr) -> ast.expr:
         """Variables that are given values which vary."""
@@ -86,8 +94,8 @@ class Assignments(Calls):
                     and target.id not in self.function.__code__.co_varnames[: self.function.__code__.co_argcount]
                 )
                 if is_only_one or (self._depth == 0 and not is_plain_value(value)):
-                    self.known[target.id] = value
-                    return []
+                    self.known[target.id] = self._settled(value, statements)
+                    return statements
             code = translation.expression(value)
             self.keys[target.id] = translation.keys_of(code) if self._n_stores[target.id] == 1 else None
             return [ast.Assign([self._target(target)], code)]
@@ -156,6 +164,9 @@ class Assignments(Calls):
         )
         if not has_same_keys or not isinstance(translation.part(owner, is_attribute, key), Known):
             return [ast.Assign([translation.assigned(owner, is_attribute, key)], translation.expression(value))]
+        if translation.is_held(owner.path and owner.path.then(is_attribute, key)) and has_text_keys(present):
+            translation.suspects[tuple(present)] = None
+            raise Refusal("It replaces a dict that a variable still holds", "Copy its entries first")
         # Each entry of a dict is a field of its own.
         value = self._kept(value, statements)
         for entry in present:
@@ -178,7 +189,7 @@ class Assignments(Calls):
         ):
             return None
         old = self.value(target)
-        if not isinstance(old, Known) or type(old.value) is not cls.value:
+        if not isinstance(old, Known) or type(old.value) is not cls.value or self.translation.is_held(old.path):
             return None
         args, keywords = (
             self.elements(node.args),

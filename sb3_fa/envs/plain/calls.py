@@ -18,7 +18,7 @@ from sb3_fa.envs.plain.classes import Classes
 from sb3_fa.envs.plain.draws import DRAWS
 from sb3_fa.envs.plain.known import Known, Value, frozen_values, is_literal
 from sb3_fa.envs.plain.objects import is_plain_class
-from sb3_fa.envs.plain.runtime import REPLACEMENTS
+from sb3_fa.envs.plain.runtime import REPLACEMENTS, stops, stops_at
 from sb3_fa.envs.plain.source import Effects, Refusal, body_of, changed_by, is_followed
 from sb3_fa.envs.plain.translation import call, name
 
@@ -37,14 +37,6 @@ class Calls(Classes):
         callee = self.value(node.func)
         if isinstance(callee, Known) and callee.value in (warnings.warn, gym.logger.warn):
             return Known(None)
-        is_lazy = (
-            isinstance(callee, Known)
-            and callee.value in (any, all, next)
-            and isinstance(node.args[0], ast.GeneratorExp)
-        )
-        # Compiled, it would run to its end.
-        if is_lazy and self._has_effects(node.args[0], self.function, self.known, (None,)):
-            raise Refusal("It draws or changes something in a generator that may stop early", "Use a loop")
         if isinstance(callee, Known) and callee.value in (map, filter):
             return self.value(self._as_comprehension(node, callee.value is map))
         if isinstance(callee, Known) and getattr(callee.value, "__qualname__", "") == "dict.fromkeys":
@@ -59,7 +51,31 @@ class Calls(Classes):
                 keywords |= {key: self.translation.part(value, False, key) for key in value.value}
             else:
                 raise Refusal("It passes keywords that vary", "Name each one")
+        if (
+            isinstance(callee, Known)
+            and callee.value in (any, all, next)
+            and isinstance(node.args[0], ast.GeneratorExp)
+        ):
+            args[0] = self._up_to_the_answer(args[0], callee.value)
         return self.call_value(callee, args, keywords)
+
+    def _up_to_the_answer(self, items: Any, function: object) -> ast.expr:
+        """A generator has become a list. Its later items must not be worked out, as they may draw or fail."""
+        apply, stop = self.translation.apply, self.translation.temporary()
+        if isinstance(items, ast.List):
+            if function is next or not items.elts[1:] or any(isinstance(item, ast.Starred) for item in items.elts):
+                return items
+            return ast.List(
+                [ast.BoolOp(ast.Or() if function is any else ast.And(), [apply(bool, e) for e in items.elts])]
+            )
+        for generator in items.generators:
+            generator.ifs.insert(0, ast.UnaryOp(ast.Not(), ast.Subscript(name(stop), ast.Constant(0))))
+        items.elt = (
+            apply(stops, name(stop), items.elt)
+            if function is next
+            else apply(stops_at, name(stop), items.elt, function is any)
+        )
+        return call(ast.Lambda(ast.arguments(args=[ast.arg(stop)]), items), apply(np.zeros, 1, np.bool_))
 
     def call_value(self, callee: Value, args: list[Value], keywords: dict[str, Value]) -> Value:
         if isinstance(callee, ast.Attribute) and isinstance(mapping := self.entries(callee.value), Known):
@@ -157,6 +173,8 @@ class Calls(Classes):
                 raise Refusal("It uses `super` for an object that it makes as it runs", "Keep to one class for those")
             cls = values[0] if args else self._Name(ast.Name("__class__")).value  # type: ignore[union-attr]
             return Known(super(cls, owner.value), None, owner)  # type: ignore[union-attr]
+        if function in (getattr, hasattr) and known[:2] == args[:2]:
+            self.translation.note_absence(known[0], values[1])
         if function is getattr and known[:2] == args[:2]:
             return self.attribute(args[0], values[1]) if len(args) == 2 or hasattr(*values[:2]) else args[2]
         if function in _COPIES or function is dict:

@@ -54,6 +54,7 @@ def check(program: Program, started: Callable[[], Any], script: list[Any]) -> No
         ):
             raise _differs(type(env).action_masks, number, f"the mask is {mask}")
         if number % _STEPS_BETWEEN_STATES == 0:
+            program.check_unshared(env)
             likeness = {
                 f: _likeness(value, f.read(env))
                 for f, value in zip(program.changing, program.dump(handle), strict=True)

@@ -17,7 +17,7 @@ SCALARS = bool, int, float, complex, str, type(None), np.number, np.bool_, enum.
 #: Those that may change in place. Compiled code holds all but arrays as lists.
 CONTAINERS = np.ndarray, list, collections.deque, set, frozenset
 _LONGEST_LITERAL = 64
-_MISSING = object()
+MISSING = object()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Path:
         try:
             return self.read(env)
         except AttributeError, LookupError, TypeError:
-            return _MISSING
+            return MISSING
 
     def write(self, env: object, value: object) -> None:
         owner, (is_attribute, key) = self.read(env, -1), self.steps[-1]
@@ -109,7 +109,16 @@ def signature_of(value: object) -> object:
     if is_literal(value):
         return type(value), repr(value)
     if isinstance(value, types.FunctionType | types.MethodType):
-        return getattr(value, "__code__", None), getattr(value, "__defaults__", None)
+        cells = [
+            Path.at(cell).then(True, "cell_contents").get(None) for cell in getattr(value, "__closure__", None) or ()
+        ]
+        return (
+            getattr(value, "__code__", None),
+            getattr(value, "__defaults__", None),
+            [*map(repr, filter(is_data, cells))],
+        )
+    if isinstance(value, collections.deque):
+        return collections.deque, value.maxlen
     if isinstance(value, Mapping):
         return tuple(value)
     if isinstance(value, list | tuple) and value and not is_data(value[0]):

@@ -97,6 +97,15 @@ def distinct(items: Any) -> list:
 
 
 @jitable
+def inclusion(first: Any, second: Any) -> int:
+    """1 if the first set is within the second, plus 2 if the second is within the first."""
+    n_shared = 0
+    for item in first:
+        n_shared += item in second
+    return (n_shared == len(first)) + 2 * (n_shared == len(second))
+
+
+@jitable
 def set_add(items: list, item: Any) -> None:
     if item not in items:
         items.append(item)

@@ -3,7 +3,7 @@
 import collections
 import copy
 import enum
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -52,6 +52,17 @@ def as_kind(value: Any, kind: types.Type, objects: dict[int, list]) -> Any:
     if is_member(value):
         return value
     return str(value) if kind == types.unicode_type else as_dtype(kind).type(value).item()
+
+
+def lists_in(value: object) -> Iterator[object]:
+    if isinstance(value, list | set | collections.deque):
+        yield value
+    if isinstance(value, list | tuple | collections.deque | dict):
+        parts = value.values() if isinstance(value, dict) else value
+        for part in (
+            parts if not isinstance(next(iter(parts), 0), int | float | np.generic) or type(value) is tuple else ()
+        ):
+            yield from lists_in(part)
 
 
 def has_objects(kind: types.Type) -> bool:

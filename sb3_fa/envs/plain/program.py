@@ -16,18 +16,17 @@ import gymnasium as gym
 import numba
 import numpy as np
 from numba import types
-from numba.core.errors import NumbaError, UnsupportedBytecodeError
 from numba.experimental import structref
 
 from sb3_fa.envs.plain import runtime, state
 from sb3_fa.envs.plain.check import check
 from sb3_fa.envs.plain.kinds import LISTS, merged
-from sb3_fa.envs.plain.known import Path, signature_of
+from sb3_fa.envs.plain.known import MISSING, Field, Path, signature_of
 from sb3_fa.envs.plain.lower import lowered
-from sb3_fa.envs.plain.moving import as_kind, has_objects, like, received, sent_kind
+from sb3_fa.envs.plain.moving import as_kind, has_objects, like, lists_in, received, sent_kind
 from sb3_fa.envs.plain.objects import label_of
 from sb3_fa.envs.plain.script import script_for
-from sb3_fa.envs.plain.source import Place, Refusal
+from sb3_fa.envs.plain.source import Place, Refusal, place_of
 from sb3_fa.envs.plain.translate import MASKS, RESET, STEP, translate
 from sb3_fa.envs.plain.translation import Function, Translation
 from sb3_fa.envs.plain.trial import Trial, defined, run_trial
@@ -56,6 +55,10 @@ def program_for(env: gym.Env, step_limit: int, variables: Iterable[Path] = ()) -
     """
     with _building:
         translation = translate(_started(env), variables)
+        for field in translation.fields.values():
+            if field.path.get(translation.env) is MISSING:
+                place = place_of(type(env).reset)  # type: ignore[arg-type]
+                raise Refusal(f"`{field.path}` is not there after a reset", "Set it in `__init__` or `reset`", place)
         if (key := _fingerprint(translation)) not in _passed:
             script = script_for(_started(env), step_limit)
             program = _compiled(translation, env, script)
@@ -112,7 +115,9 @@ def _compiled(translation: Translation, env: gym.Env, script: list[Any]) -> Prog
         state.misfits.clear()
         try:
             return Program(translation, lowered(translation, trial), trial)
-        except (NumbaError, UnsupportedBytecodeError, NotImplementedError) as error:
+        except Refusal:
+            raise
+        except Exception as error:  # Numba passes on whatever an overload raises
             refusal = _refusal(error, translation.functions)
             try:
                 widened = {field: merged(trial.fields[field], kind) for field, kind in state.misfits}
@@ -126,7 +131,10 @@ def _compiled(translation: Translation, env: gym.Env, script: list[Any]) -> Prog
 
 def _refusal(error: Exception, functions: list[Function]) -> Refusal:
     """The first of the env's lines in Numba's message is the innermost."""
-    text, files = re.sub(r"\x1b\[\d+m", "", str(error)), {os.path.basename(file): file for _, file in functions}
+    text, files = (
+        re.sub(r"\x1b\[\d+m", "", str(error) or repr(error)),
+        {os.path.basename(file): file for _, file in functions},
+    )
     found = re.findall(r'File "([^"]+)", line (\d+)|at (\S+) \((\d+)\)', text)
     places = (
         Place(files[base], int(a or b))
@@ -145,6 +153,11 @@ def _refusal(error: Exception, functions: list[Function]) -> Refusal:
     )
 
 
+def _is_same(one: object, other: object) -> bool:
+    """A method is made anew each time that it is read."""
+    return one is other or (callable(one) and callable(other))
+
+
 class Program:
     """`advance(address, restarts, action, observation, outcome, mask)` takes a step or resets, and fills in the rest.
 
@@ -159,6 +172,7 @@ class Program:
             Layout(env.action_space),
         )
         self._kinds = kinds = trial.fields
+        self._changed_lists = {name for name in trial.changed if "list(" in str(kinds[name])}
         self._shapes = {label_of(shape): shape for shape in trial.held.attributes}
         self._take_paths(translation)
         source = self._entry_points(MASKS in {definition.name for definition, _ in functions})
@@ -193,6 +207,7 @@ class Program:
             translation.constants,
             translation.variables,
         )
+        self._aliases = translation.aliases
         #: Those that compiled code may change, other than in an array that Python shares.
         self.changing = [
             f
@@ -248,10 +263,22 @@ def advance_DIGEST(address, restarts, action, observation, outcome, mask):
 
     def changed_constants(self, env: gym.Env) -> list[Path]:
         """Those in which this env differs from the one that was compiled."""
-        return [path for path, signature in self.constants.items() if signature_of(path.get(env)) != signature]
+        parted = [path for path, first in self._aliases.items() if not _is_same(path.get(env), first.get(env))]
+        return parted + [path for path, known in self.constants.items() if signature_of(path.get(env)) != known]
+
+    def check_unshared(self, env: gym.Env) -> None:
+        """Lists are copied between Python and compiled code, so one that changes must be in one place only."""
+        owners: dict[int, Field] = {}
+        for field in (field for field in self.fields if not field.convert and self._changed_lists):
+            for each in lists_in(field.read(env)):
+                if (other := owners.get(id(each))) and {field.name, other.name} & self._changed_lists:
+                    problem = f"`{other.path}` and `{field.path}` share a list that changes"
+                    raise Refusal(problem, "Keep an index to it instead", place_of(type(env).reset))  # type: ignore[arg-type]
+                owners[id(each)] = field
 
     def load(self, env: gym.Env) -> Handle:
         """The env's fields as compiled state. A value of another type than in the trial is a `TypeError`."""
+        self.check_unshared(env)
         given = [field.read(env) for field in self.fields]
         objects: dict[int, list] = {}
         values = tuple(as_kind(*pair, objects) for pair in zip(given, self._kinds.values(), strict=True))

@@ -81,6 +81,18 @@ def get(keys: Any, values: Any, key: Any, default: Any) -> Any:
     return default
 
 
+@jitable
+def stops(flag: np.ndarray, item: Any) -> Any:
+    flag[0] = True
+    return item
+
+
+@jitable
+def stops_at(flag: np.ndarray, item: Any, answer: bool) -> bool:
+    flag[0] = bool(item) == answer
+    return bool(item)
+
+
 def is_within(value: Any, low: tuple, high: tuple) -> bool:
     return np.size(value) == len(low) and bool((np.ravel(value) >= low).all() and (np.ravel(value) <= high).all())
 
@@ -195,6 +207,11 @@ def cast(_context: object, value: types.Type, kind: types.Type) -> Any:
         return result
 
     return kind.instance_type(value, kind), generate
+
+
+@compiled_only
+def apart(value: Any) -> Any:
+    return (lambda value: value.copy()) if isinstance(value, types.Array) else lambda value: value
 
 
 def _leaf(kind: types.Type) -> types.Type:

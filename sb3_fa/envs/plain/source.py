@@ -9,8 +9,8 @@ from types import FunctionType
 from typing import NamedTuple
 
 IN_PYTHON = "Or step the env in Python, with SB3's `make_vec_env`."
-_MUTATORS = {"add", "append", "appendleft", "clear", "discard", "extend", "fill", "insert", "pop", "popleft", "remove"}
-_MUTATORS |= {"reverse", "rotate", "setdefault", "sort", "update"}
+MUTATORS = {"add", "append", "appendleft", "clear", "discard", "extend", "fill", "insert", "pop", "popleft", "remove"}
+MUTATORS |= {"reverse", "rotate", "setdefault", "sort", "update"}
 
 
 class Place(NamedTuple):
@@ -87,7 +87,7 @@ def changed_by(node: ast.AST) -> set[str | None]:
     for part in ast.walk(node):
         if isinstance(part, ast.Attribute | ast.Subscript) and not isinstance(part.ctx, ast.Load):
             changed.add(root_of(part))
-        elif isinstance(part, ast.Call) and isinstance(part.func, ast.Attribute) and part.func.attr in _MUTATORS:
+        elif isinstance(part, ast.Call) and isinstance(part.func, ast.Attribute) and part.func.attr in MUTATORS:
             changed.add(root_of(part.func))
     return changed
 
@@ -158,6 +158,9 @@ def without_info(body: list[ast.stmt]) -> list[ast.stmt]:
             for n in nodes
             if id(n) not in harmless
         )
-        if any(is_read):
+        given = (
+            node.value for node in builders if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name)
+        )
+        if any(is_read) or any(isinstance(value, ast.Attribute | ast.Subscript | ast.Name) for value in given):
             names.remove(name)
     return _WithoutInfo(names).visit(module).body

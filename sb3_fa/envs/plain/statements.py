@@ -146,9 +146,9 @@ class Statements(Assignments):
         return [ast.FunctionDef(node.name, ast.arguments(args=list(map(ast.arg, names))), body or [ast.Pass()])]
 
     def _Try(self, node: ast.Try) -> list[ast.stmt]:
-        """No handler is compiled, so an exception is an error."""
-        if node.finalbody:
-            raise Refusal("It uses `finally`")
+        """No handler is compiled, so each must itself end in an error."""
+        if node.finalbody or not all(isinstance(handler.body[-1], ast.Raise) for handler in node.handlers):
+            raise Refusal("It goes on after an exception", "Test for that case with `if`")
         return self.block(node.body + node.orelse)
 
     def _Match(self, node: ast.Match) -> list[ast.stmt]:

@@ -116,6 +116,7 @@ class _Translator(Statements):
             raise Refusal(f"It takes over {_MOST_FUNCTIONS} functions, or calls itself", "Simplify it")
         translation.versions[version], n_refusals = identifier, len(translation.refusals)
         translation.under_way.add(identifier)
+        translation.scopes.append(lambda: self.known)
         try:
             self.define(identifier, parameters, body := self.block(body))
             returns = (node for statement in body for node in ast.walk(statement) if isinstance(node, ast.Return))
@@ -127,6 +128,7 @@ class _Translator(Statements):
             raise
         finally:
             translation.under_way.remove(identifier)
+            translation.scopes.pop()
 
 
 def _bound(function: FunctionType, args: list[Value], keywords: dict[str, Value]) -> dict[str, Value]:

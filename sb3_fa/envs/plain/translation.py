@@ -2,11 +2,13 @@
 
 import ast
 import builtins
+import collections
 import operator
 from collections.abc import Callable, Hashable
 from types import FunctionType
 from typing import Any, NamedTuple
 
+import gymnasium as gym
 import numpy as np
 
 from sb3_fa.envs.plain.known import (
@@ -71,6 +73,10 @@ class Translation:
         self.namespace: dict[str, Any] = {}
         #: The signature of each value that was read and is no field.
         self.constants: dict[Path, object] = {}
+        #: The paths that lead to the same object as an earlier one.
+        self.aliases: dict[Path, Path] = {}
+        #: The known variables of each function that is being translated.
+        self.scopes: list[Callable[[], dict[str, Value]]] = []
         #: The name of each function that is translated, by its source and the arguments that were known.
         self.versions: dict[tuple[FunctionType, Hashable], str] = {}
         self.under_way: set[str] = set()
@@ -98,18 +104,36 @@ class Translation:
         """What reading this value gives."""
         if path is None:
             return Known(value)
+        if isinstance(value, gym.Env) and value is not self.env and path.root is not None:
+            raise Refusal("It reaches the env through a closure or a global", "Make that function a method")
+        if isinstance(value, collections.deque):
+            self.constants[path] = signature_of(value)
         if path in self.variables:
             return self.field(path)
         if (isinstance(value, CONTAINERS) and is_data(value)) or self._has_objects(value):
             return self.field(path)
         self.constants[path] = signature_of(value)
         # Two ways to one object must lead to the same fields.
-        return Known(value, path if is_literal(value) else self._paths.setdefault(id(value), path))
+        if not is_literal(value) and (first := self._paths.setdefault(id(value), path)) != path:
+            self.aliases[path], path = first, first
+        return Known(value, path)
 
     def _has_objects(self, value: Any) -> bool:
         if isinstance(value, (*CONTAINERS[1:], tuple)) and self.shapes:
             return any(map(self._has_objects, value))
         return bool(self.shapes) and shape_of(value) in self.shapes
+
+    def is_held(self, path: Path | None) -> bool:
+        """Whether a variable stands for the object there, or for a part of it."""
+        held = (getattr(value, "path", None) for scope in self.scopes for value in scope().values())
+        return path is not None and any(
+            other and other.root is path.root and other.steps[: len(path.steps)] == path.steps for other in held
+        )
+
+    def note_absence(self, owner: Known, attribute: str) -> None:
+        if owner.path is not None and not hasattr(owner.value, attribute):
+            path = owner.path.then(True, attribute)
+            self.constants[path] = signature_of(path.get(self.env))
 
     def suspect(self, value: object) -> None:
         self.suspects |= dict.fromkeys(shapes_in(value))
@@ -139,7 +163,7 @@ class Translation:
 
     def part(self, owner: Known, is_attribute: bool, key: Any) -> Value:
         path = owner.path and owner.path.then(is_attribute, key)
-        if path in self.variables:
+        if path in self.variables and not isinstance(path.get(self.env), collections.deque):
             return self.field(path)
         try:
             value = getattr(owner.value, key) if is_attribute else owner.value[key]

@@ -15,7 +15,7 @@ from numba import types
 
 from sb3_fa.envs.plain.kinds import LISTS, Held, completed, kind_of_all
 from sb3_fa.envs.plain.objects import finished, label_of, made
-from sb3_fa.envs.plain.source import Place, Refusal
+from sb3_fa.envs.plain.source import MUTATORS, Place, Refusal
 from sb3_fa.envs.plain.translate import MASKS, RESET, STEP
 from sb3_fa.envs.plain.translation import Function, Translation, field_name
 from sb3_fa.envs.plain.watcher import Watched, Watcher
@@ -55,6 +55,8 @@ class Trial(NamedTuple):
     mask_size: int
     #: The values of the fields as the trial began.
     firsts: dict[str, Any]
+    #: The fields whose contents the code changes in place.
+    changed: set[str]
 
 
 def _unshared(node: Any) -> Any:
@@ -131,4 +133,23 @@ def run_trial(translation: Translation, script: list[Any]) -> Trial:
         fields,
         mask_size,
         {key: each[0] for key, each in values.items()},
+        _changed_fields(functions)
+        | {key for key, each in values.items() if any(id(value) in held.items for value in each)},
     )
+
+
+def _changed_fields(functions: list[Function]) -> set[str]:
+    """By the code alone, so also in branches that the trial never took."""
+    changed = set[str | None]()
+    for nodes in (list(ast.walk(definition)) for definition, _ in functions):
+        given = {
+            n.targets[0].id: n.value for n in nodes if isinstance(n, ast.Assign) and isinstance(n.targets[0], ast.Name)
+        }
+        for node in nodes:
+            is_store = isinstance(node, ast.Subscript) and not isinstance(node.ctx, ast.Load)
+            if is_store or (isinstance(node, ast.Attribute) and node.attr in MUTATORS):
+                owner, sources = node.value, dict(given)  # type: ignore[attr-defined]
+                while isinstance(owner, ast.Subscript) or getattr(owner, "id", None) in sources:
+                    owner = owner.value if isinstance(owner, ast.Subscript) else sources.pop(owner.id)
+                changed.add(field_name(owner))
+    return set(filter(None, changed))

@@ -167,7 +167,11 @@ class PlainVecEnv(SimulatedVecEnv):
         return self._envs[0].has_wrapper_attr(attr_name)
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
-        return [env.get_wrapper_attr(attr_name) for env in self._up_to_date(indices)]
+        values = [env.get_wrapper_attr(attr_name) for env in self._up_to_date(indices)]
+        if not all(map(is_literal, values)):  # the caller may change them
+            self._up_to_date(None)
+            self._handles = []
+        return values
 
     def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
         if attr_name in ("observation_space", "action_space"):

@@ -128,6 +128,54 @@ def test_objects_tables_and_heaps():
         assert current is None or current.is_done or current in queue
 
 
+@dataclasses.dataclass
+class Hero:
+    gold: int = 0
+
+
+class Late(gym.Env):
+    """What matters comes after the compiler's own trial."""
+
+    action_space, observation_space = spaces.Discrete(2), spaces.Box(-np.inf, np.inf, (7,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t, self.keys, self.hero, self.cart, self.stock = 0, {2}, Hero(), {"a": 0, "b": 0}, {"x": 0, "y": 1}
+        self.line, self.wall, self.stats = np.ones(4), np.arange(1200) == 1199, {"steps": 0}
+        return np.zeros(7, "f"), {}
+
+    def step(self, action):
+        self.t += 1
+        hero, sold, before = self.hero, self.cart, tuple(self.stock.values())
+        hero.gold += 1
+        sold["a"] += 1
+        if self.t == 1100:
+            self.keys.add(1)
+            self.hero, self.cart = Hero(), {"a": 0, "b": 0}
+            self.stock["x"] += 5
+            self.line[1:] += self.line[:-1]
+        is_near = any(self.wall[i] for i in range(self.t, self.t + 4))
+        is_lucky = all(self.np_random.random() < 0.7 for _ in range(3))
+        info = self.stats
+        info["steps"] += 1
+        seen = (
+            self.keys == {1, 2},
+            hero.gold,
+            sold["a"],
+            self.stock["x"] - before[0],
+            self.line.sum(),
+            is_near,
+            is_lucky,
+        )
+        return np.array(seen, "f"), 0.0, self.t == 1199, False, info
+
+
+def test_branches_that_the_trial_never_took():
+    ours, theirs = both(Late)
+    assert greatest_difference(ours, theirs, 1300) == 0
+    assert ours.get_attr("stats") == [{"steps": 101}]
+
+
 class Draws(gym.Env):
     action_space, observation_space = spaces.Box(-1, 1, (2,)), spaces.Box(-np.inf, np.inf, (3, 4), np.float64)
 

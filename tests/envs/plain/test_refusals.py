@@ -43,7 +43,7 @@ def task_with(tmp_path):
         ("x = np.random.rand()", "self.np_random"),
         ("x = random.random()", "self.np_random"),
         ("x = self.action_space.sample()", "self.np_random"),
-        ("x = any(self.np_random.random() < 0.5 for _ in range(3))", "Use a loop"),
+        ("try: x = self.series[self.n_steps]\n        except IndexError: pass", "with `if`"),
         ("Task.count = action", "attribute of `self`"),
         ("x = np.einsum('i->', self.series)", "Numba finds"),
     ],
@@ -56,6 +56,32 @@ def test_a_refusal_names_the_file_the_line_and_a_remedy(task_with, line, cause):
 def test_a_difference_is_refused(task_with):
     with pytest.raises(ValueError, match="differs from Python"):
         make_compiled_vec_env(task_with("x = list({action + 7, 1})[0]"))
+
+
+@pytest.mark.parametrize(
+    ("change", "line", "cause"),
+    [
+        (lambda env: vars(env).update(count=lambda: env.n_steps), "x = self.count()", "a method"),
+        (
+            lambda env: vars(env).update(grid=(grid := [[0], [0]]), row=grid[0]),
+            "if self.n_steps > 2000: self.row[0] += self.grid[0][0]",
+            "share a list",
+        ),
+        (lambda env: None, "if self.n_steps > 2000: self.won_at = 1", "`self.won_at` is not there"),
+        (
+            lambda env: vars(env).update(held=None),
+            "x = isinstance(self.held, tuple); self.held = (1, 2) if self.n_steps > 2000 else None",
+            "is None",
+        ),
+    ],
+)
+def test_what_a_trial_would_miss_is_refused(task_with, change, line, cause):
+    def new():
+        change(env := task_with(line)())
+        return env
+
+    with pytest.raises(ValueError, match=cause):
+        make_compiled_vec_env(new)
 
 
 def test_an_unknown_wrapper_is_refused():

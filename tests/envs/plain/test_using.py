@@ -1,9 +1,11 @@
 """Compiled plain envs with models, studies and the Zoo."""
 
+import collections
 import copy
 import linecache
 import subprocess
 import sys
+import types
 from pathlib import Path
 
 import cloudpickle
@@ -83,6 +85,43 @@ def test_attributes_options_and_globals_take_effect(monkeypatch):
         env.set_options({"level": 10.0})
         assert env.reset().tolist() == [[10], [10]]
     assert greatest_difference(copy.deepcopy(ours), theirs, 30) == 0
+
+
+def times(factor):
+    return lambda x: factor * x
+
+
+class Lessons(gym.Env):
+    observation_space, action_space = spaces.Box(0, np.inf, (5,)), spaces.Discrete(1)
+
+    def __init__(self):
+        self.shaping, self.walls = times(1.0), [1]
+        self.base = self.settings = types.SimpleNamespace(size=1.0)
+
+    def reset(self, *, seed=None, options=None):
+        self.recent = collections.deque([1, 1], maxlen=2)
+        return np.zeros(5, "f"), {}
+
+    def step(self, action):
+        self.recent.append(1)
+        seen = self.shaping(1.0), getattr(self, "level", 1), self.base.size + self.settings.size, len(self.walls)
+        return np.array([*seen, len(self.recent)], "f"), 0.0, False, False, {}
+
+    def harden(self):
+        self.shaping, self.level, self.settings = times(2.0), 3, types.SimpleNamespace(size=10.0)
+
+
+def test_a_curriculums_changes_take_effect():
+    env = make_compiled_vec_env(Lessons)
+    env.reset()
+    assert env.step(np.zeros(1))[0].tolist() == [[1, 1, 2, 1, 2]]
+    env.get_attr("walls")[0].append(7)
+    assert env.step(np.zeros(1))[0].tolist() == [[1, 1, 2, 2, 2]]
+    env.env_method("harden")
+    assert env.step(np.zeros(1))[0].tolist() == [[2, 3, 11, 2, 2]]
+    env.set_attr("recent", collections.deque([1, 1], maxlen=5))
+    with pytest.raises(ValueError, match=r"self\.recent"):
+        env.step(np.zeros(1))
 
 
 def test_arguments_a_step_limit_and_a_monitor_file(tmp_path):

@@ -23,6 +23,7 @@ _WITH_A_DOMAIN = {math.sqrt, math.log, math.log2, math.log10, math.log1p, math.e
 _TO_WHOLE_NUMBERS = {int, round, math.floor, math.ceil}
 #: Their first argument is a shape, or stays a list.
 _TAKE_NO_ARRAY = {np.zeros, np.ones, np.empty, np.full, np.reshape, np.ravel_multi_index, np.unravel_index}
+_MAKERS = {np.array, np.asarray, np.zeros, np.ones, np.empty, np.full}
 _JOINS = {np.concatenate, np.hstack, np.stack, np.vstack, np.column_stack}
 _PLAIN_DTYPES = {float: np.float64, int: np.int64, bool: np.bool_}
 
@@ -54,6 +55,10 @@ class Calls(Operators):
     def visit_Call(self, node: ast.Call) -> ast.expr:
         function, is_empty = self._function_of(node), self._makes_empty_list(node)
         if function in (isinstance, hasattr, np.isscalar, np.ndim):
+            if all(value is None for value in self._seen(node.args[0])):
+                raise Refusal(
+                    f"It asks `{function.__name__}` of a value that a trial shows only as None", "Use `is None`"
+                )
             if len(outcomes := self._seen(node)) != 1 or (function is np.ndim and len(self._seen(node.args[0])) != 1):
                 raise Refusal(
                     f"It asks `{function.__name__}` of a value whose type varies", "Keep the value to one type"
@@ -113,6 +118,8 @@ class Calls(Operators):
         return self._call(library.ALONG[label], self._array(array), given[0])
 
     def _for_numpy(self, node: ast.Call, function: Any, keywords: dict[Any, ast.expr]) -> None:
+        if function in _MAKERS and isinstance(text := getattr(node.args[-1], "value", None), str):
+            node.args[-1] = self._translation.refer(np.dtype(text).type)
         node.args = list(map(self._dtype, node.args))
         if function is np.clip:
             names = (("a_min", "min"), ("a_max", "max"))[len(node.args) - 1 :]

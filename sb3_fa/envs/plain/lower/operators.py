@@ -5,7 +5,7 @@ import collections
 
 import numpy as np
 
-from sb3_fa.envs.plain import objects, runtime, state
+from sb3_fa.envs.plain import lists, objects, runtime, state
 from sb3_fa.envs.plain.kinds import LISTS, is_table
 from sb3_fa.envs.plain.known import record_name
 from sb3_fa.envs.plain.lower.base import Base, is_plain
@@ -14,6 +14,10 @@ from sb3_fa.envs.plain.translation import call
 
 _CHECKED = {ast.Add: runtime.add, ast.Sub: runtime.subtract, ast.Mult: runtime.multiply}
 _OF_WHOLE_NUMBERS = {**_CHECKED, ast.Pow: runtime.power, ast.LShift: runtime.shifted}
+
+
+#: The results of `lists.inclusion` for which each comparison of sets holds.
+_INCLUSIONS = {ast.Eq: (3,), ast.NotEq: (0, 1, 2), ast.LtE: (1, 3), ast.Lt: (1,), ast.GtE: (2, 3), ast.Gt: (2,)}
 
 
 class Operators(Base):
@@ -105,6 +109,11 @@ class Operators(Base):
 
     def _in_place(self, node: ast.Call, operator: type[ast.operator]) -> ast.expr:
         left, right = node.args
+        is_view = any(isinstance(part, ast.Slice) for part in ast.walk(node)) or isinstance(right, ast.Name)
+        if is_view and not isinstance(right, ast.Constant) and (self._is(left, np.ndarray) or not self._seen(left)):
+            node.args[1] = self._call(runtime.apart, right)  # the two may overlap
+            vars(node.args[1])["site"] = getattr(right, "site", -1)
+            right = node.args[1]
         if self._is(left, np.ndarray):
             node.args[1] = self._weak(self._array(right), self._narrow(left))
         elif self._is(left, list) and operator is ast.Add and is_plain(left):
@@ -123,6 +132,9 @@ class Operators(Base):
             node.operand = self._call(bool, node.operand)
         return node
 
+    def _makes_set(self, node: ast.expr) -> bool:
+        return isinstance(node, ast.Call) and self._function_of(node) is lists.distinct
+
     def visit_Compare(self, node: ast.Compare) -> ast.expr:
         self.generic_visit(node)
         operands = [node.left, *node.comparators]
@@ -133,6 +145,12 @@ class Operators(Base):
         ):
             left, right = (self._call(objects.address_of, operand) for operand in operands)
             return ast.Compare(left, [ast.Eq() if isinstance(node.ops[0], ast.Is) else ast.NotEq()], [right])
+        is_of_sets = any(self._is(part, set | frozenset) or self._makes_set(part) for part in operands)
+        if is_of_sets and type(node.ops[0]) in _INCLUSIONS:
+            if node.ops[1:]:
+                raise Refusal("It has a chain of comparisons of sets", "Use `and`")
+            results = ast.Tuple(list(map(ast.Constant, _INCLUSIONS[type(node.ops[0])])))
+            return ast.Compare(self._call(lists.inclusion, *operands), [ast.In()], [results])
         narrow = next(filter(None, map(self._narrow, operands)), None)
         if narrow and issubclass(narrow, np.floating) and not isinstance(node.ops[0], ast.In | ast.NotIn):
             operands = [self._weak(operand, narrow) for operand in operands]
