@@ -48,3 +48,5 @@ benchmark: .venv/has-dev
 scores: .venv/has-dev
 	$(BIN)/python -m benchmarks.scores
 	$(BIN)/python -m benchmarks.untuned
+	$(BIN)/python -m benchmarks.offline
+	$(BIN)/python -m benchmarks.offline --control

@@ -6,11 +6,11 @@
 import sys
 import warnings
 
-from benchmarks import cells, control, dqn, gpu, networks, own_envs, prediction, studies
+from benchmarks import cells, control, dqn, gpu, logs, networks, own_envs, prediction, studies
 from benchmarks.atari import speed
 
 warnings.filterwarnings("ignore", module="gymnasium")
-modules = cells, control, own_envs, prediction, networks, dqn, gpu, speed, studies
+modules = cells, control, own_envs, prediction, logs, networks, dqn, gpu, speed, studies
 sections = {section.__name__: section for module in modules for section in module.SECTIONS}
 for name, *words in (argument.split(":", 1) for argument in sys.argv[1:] or sections):
     sections[name](*words)

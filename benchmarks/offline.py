@@ -6,7 +6,6 @@ Its settings were chosen with seeds from 100 up, and without the last two tasks.
 import argparse
 import functools
 import itertools
-import sys
 import time
 import warnings
 from collections.abc import Iterator
@@ -97,7 +96,6 @@ def improvements(task: str, seed: int) -> Iterator[dict[str, object]]:
             except sb3_fa.RefusedFit, sb3_fa.DivergenceError:
                 row[name] = np.nan
             row[f"{name[0]} seconds"] = time.perf_counter() - start
-        print(row, file=sys.stderr)
         yield row
 
 

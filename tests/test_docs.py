@@ -20,7 +20,10 @@ SHELL = "".join(re.findall(r"```bash\n(.*?)```", "".join(PAGES.values()), re.DOT
 def test_the_code_on_a_page_runs(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     module = sys.modules["page"] = types.ModuleType("page")
-    exec("\n".join(re.findall(r"```python\n(.*?)```", PAGES[name], re.DOTALL)), vars(module))
+    (script := tmp_path / "page.py").write_text(
+        "\n".join(re.findall(r"```python\n(.*?)```", PAGES[name], re.DOTALL)), "utf-8"
+    )
+    exec(compile(script.read_text("utf-8"), script, "exec"), vars(module))
     models = [value for value in vars(module).values() if hasattr(value, "num_timesteps")]
     assert models
 

@@ -24,6 +24,9 @@ from sb3_fa.training.offline import DataAlgorithm
 if TYPE_CHECKING:
     import pandas as pd
 
+#: An alias is evaluated only on demand, and pandas is slow to import.
+type Frame = pd.DataFrame
+
 LOGGED = "logged"
 _MOST_DIMENSIONS, _MOST_BINS = 512, 101
 _COLUMNS = "estimate", "low", "high", "supported", "horizon", "gain", "gain_low", "gain_high", *ESTIMATORS, "shortfall"
@@ -39,7 +42,7 @@ def evaluate_offline(
     *,
     deterministic: bool = True,
     progress_bar: bool = False,
-) -> pd.DataFrame:
+) -> Frame:
     """What each policy would earn in an episode from the log's start states, or that the log cannot tell.
 
     Returns a row per policy, and a row "logged". Where `supported` is false, `estimate` is NaN, `low` and `high` are

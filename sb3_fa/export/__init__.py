@@ -7,6 +7,8 @@ from sb3_fa.files import Destination
 
 
 class Exports:
+    """What every algorithm has for use outside Python."""
+
     def export(self, path: Destination, action_masks: bool = False) -> None:
         """Write one ONNX file, with all scaling, `VecNormalize` statistics and the mapping of actions inside.
 

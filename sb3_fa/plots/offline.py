@@ -1,16 +1,12 @@
 """The report of `evaluate_offline`."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
+from sb3_fa.analysis.offline import Frame
 from sb3_fa.plots.style import Axes, axes
 
-if TYPE_CHECKING:
-    import pandas as pd
 
-
-def offline_report(report: pd.DataFrame, gains: bool = False, ax: Axes | None = None) -> Axes:
+def offline_report(report: Frame, gains: bool = False, ax: Axes | None = None) -> Axes:
     """Each policy's estimate and interval, beside a line for the logged one.
 
     :param gains: show the gains over the logged policy, whose intervals are paired.

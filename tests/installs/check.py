@@ -14,9 +14,16 @@ from sb3_fa.configs import CONFIG_FOLDER, preset_file
 assert Path(sb3_fa.__file__).is_relative_to(sys.prefix)
 assert (CONFIG_FOLDER / "sarsa.yml").is_file() and preset_file("laptop").is_file()
 
-example = {}
-exec(re.findall(r"```python\n(.*?)```", Path(sys.argv[1]).read_text(encoding="utf-8"), re.DOTALL)[0], example)
-assert -160 < example["critic"].value([-0.5, 0.0]) < -85
+example, code = {"__name__": "readme"}, Path("readme.py")
+code.write_text(
+    re.findall(r"```python\n(.*?)```", Path(sys.argv[1]).read_text(encoding="utf-8"), re.DOTALL)[0], "utf-8"
+)
+try:
+    exec(compile(code.read_text("utf-8"), code, "exec"), example)
+    assert Path("policy.onnx").stat().st_size > 10_000
+except ModuleNotFoundError as error:
+    assert 'pip install "sb3_fa[export]"' in str(error)
+assert example["model"].predict([0.0], deterministic=True)[0] > example["model"].predict([60.0], deterministic=True)[0]
 
 deep = DQN("MlpPolicy", "CartPole-v1", 1e-3, target_update_interval=100, seed=0).learn(4000)
 deep.save("deep")

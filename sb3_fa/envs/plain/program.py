@@ -77,6 +77,7 @@ def _started(env: gym.Env) -> gym.Env:
         (twin := copy.copy(env)).reset(seed=0)
         translate(twin)
         raise Refusal(f"It cannot be copied, to be tried out ({error})", "Keep files and handles out of it") from error
+    twin.np_random = np.random.default_rng(0)  # its `reset` may not seed it
     twin.reset(seed=0)
     return twin
 

@@ -1,8 +1,10 @@
 """Reading a function's source, and refusing what cannot be compiled."""
 
 import ast
+import contextlib
 import copy
 import functools
+import inspect
 import linecache
 import sys
 from types import FunctionType
@@ -57,6 +59,9 @@ def body_of(function: FunctionType) -> list[ast.stmt]:
     if hasattr(function, "__wrapped__") and function.__code__.co_name != function.__name__:
         raise Refusal(f"`{function.__name__}` has a decorator", "Remove it", place_of(function.__wrapped__))
     text = "".join(linecache.getlines(place.file, function.__globals__))
+    if not text:
+        with contextlib.suppress(OSError):  # the interactive interpreter keeps its source apart
+            text = "".join(inspect.findsource(function)[0])
     found = _definitions(text).get((place.line, function.__code__.co_name), [])
     if len(found) != 1:
         raise Refusal(f"The source of `{function.__qualname__}` is not to be found", "Define it in a file", place)
