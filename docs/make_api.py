@@ -9,7 +9,8 @@ import sb3_fa
 
 MODULES = [sb3_fa, sb3_fa.policies, sb3_fa.analysis, sb3_fa.callbacks, sb3_fa.plots, sb3_fa.envs, sb3_fa.zoo]
 #: The methods that are for users. The others serve SB3 or the learners.
-METHODS = """from_preset from_frame from_log replaced export learn fit fit_values predict value q_values equations features weights
+METHODS = """from_preset from_frame from_log replaced export
+learn fit fit_values predict value q_values equations features weights
 exploration_rate average_reward save load save_replay_buffer load_replay_buffer new_target new_optimizer""".split()  # noqa: SIM905
 
 

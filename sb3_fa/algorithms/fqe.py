@@ -28,7 +28,7 @@ class FQE(FittedAlgorithm):
 
     def _fitted(self, log: Log, n_updates: int, rng: np.random.Generator) -> dict[str, Any]:
         knots, choices = (
-            Knots(self.gamma, log.horizon(self.horizon, self.gamma)),
+            Knots(self.gamma, log.horizon(self.horizon, self.gamma), log.n_actions),
             log.choices(self._target.probabilities),
         )
         outputs = {"action_space": spaces.Discrete(len(knots) * log.n_actions), "action_bins": None}

@@ -78,7 +78,7 @@ def steps_apart(
     """
     log, gamma = copy.copy(near.log), min(knots.gamma, 1 - 1 / min(knots.horizon, 10 * (near.log.ages.max() + 1)))
     log.steps = log.steps._replace(rewards=near.is_apart * 1.0)
-    critic, _ = network_critic(log, choices, Knots(gamma, np.inf), weights, rng, 0.3)
+    critic, _ = network_critic(log, choices, Knots(gamma, np.inf), weights, rng, 0.25)
     return float(critic.first[log.is_episode].mean())
 
 

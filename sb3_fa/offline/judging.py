@@ -37,7 +37,7 @@ class Verdict(NamedTuple):
 class Judge:
     def __init__(self, log: Log, gamma: float, horizon: float, level: float = 0.95) -> None:
         self.log, self.gamma, self.horizon, self.level = log, gamma, horizon, level
-        self.knots, (self.low, self.high) = Knots(gamma, horizon), log.bounds(gamma, horizon).tolist()
+        self.knots, (self.low, self.high) = Knots(gamma, horizon, log.n_actions), log.bounds(gamma, horizon).tolist()
         self.logged = (reweighting := Reweighting(log, gamma, horizon)).returns()
         #: Why it can tell of no policy, if so.
         self.shortfall, is_oldest = "", log.ages == log.ages.max()
@@ -107,7 +107,7 @@ class Judge:
         weights = 1 + np.minimum(flow.weights / flow.weights.mean(), 50)
         for fold in range(N_NETWORKS):
             seen = weights * (folds[log.stretches] != fold)
-            critic, network = network_critic(log, choices, self.knots, seen, rng, 0.5 if is_thorough else 0.25)
+            critic, network = network_critic(log, choices, self.knots, seen, rng, 0.4 if is_thorough else 0.25)
             critics.append(critic)
             tick()
         if is_thorough:

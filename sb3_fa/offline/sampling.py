@@ -8,8 +8,10 @@ from scipy import special
 
 from sb3_fa.offline.log import Log, span
 
-#: With fewer effective episodes than this, and fewer than this share of all, a step's mean cannot be trusted.
-_LEAST_EFFECTIVE, _ENOUGH_OF_ALL = 30, 0.9
+#: A step's mean cannot be trusted with fewer effective episodes than this, if its weights are uneven by this factor.
+_LEAST_EFFECTIVE, _ENOUGH_OF_ALL = 30, 0.3
+#: The most of an episode's discounted steps that may be so.
+_MOST_UNSEEN = 0.02
 
 
 class Estimate(NamedTuple):
@@ -62,17 +64,28 @@ class Reweighting:
         self._weights = weights = (
             weights * np.append(1.0, np.cumprod(n_going_on / np.bincount(self._ages)[1:]))[self._ages]
         )
-        totals, squares, counts = (self._over_episodes(weights**power) for power in (1, 2, 0))
+        totals = self._over_episodes(weights)
         self._scales = gamma ** np.arange(len(totals)) / np.where(totals > 0, totals, np.inf)
-        effective = totals**2 / np.where(squares > 0, squares, np.inf)
-        running = np.where(totals > 0, np.bincount(self._ages, weights) * self._scales, gamma ** np.arange(len(totals)))
-        is_thin = (effective < _LEAST_EFFECTIVE) & (effective < _ENOUGH_OF_ALL * counts)
-        # Once few episodes carry the weight, their having ended says little of the others.
-        later = gamma ** np.arange(len(totals)) * np.maximum.accumulate(is_thin)
-        self.is_reliable = bool(later.sum() <= 0.01 * running.sum())
+        self.is_reliable = self._has_enough_episodes(totals)
         is_last = (self._ages == len(totals) - 1) & ~self._has_ended
         #: The discounted share of the episodes that outlast the log's longest, short of the horizon.
         self.unfinished = float(gamma * self._scales[-1] * weights[is_last].sum()) if len(totals) < horizon else 0.0
+
+    def _has_enough_episodes(self, totals: np.ndarray) -> bool:
+        """Ratios thin out the long episodes first. Those that have ended say nothing of what the others would earn."""
+        running, squares, counts = (np.bincount(self._ages, self._weights**power) for power in (1, 2, 0))
+        is_uneven = (running**2 <= _ENOUGH_OF_ALL * counts * squares) | (
+            _ENOUGH_OF_ALL * squares * counts[0] >= running * totals
+        )
+        is_thin = is_uneven & (running**2 <= _LEAST_EFFECTIVE * squares)
+        if not is_thin.any():
+            return True
+        if not totals[first := is_thin.argmax()]:
+            return False
+        # The share that is still running, and what may be though no episode shows it.
+        share = running[first] / totals[first] + 3 * self._over_episodes(self._weights**2)[first] / totals[first] ** 2
+        later = share * (self._gamma ** np.arange(first, len(totals))).sum()
+        return bool(later <= _MOST_UNSEEN * running @ self._scales)
 
     def _over_episodes(self, values: np.ndarray) -> np.ndarray:
         ended = np.bincount(self._ages, values * self._has_ended)

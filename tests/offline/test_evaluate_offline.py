@@ -275,3 +275,17 @@ def test_masks_hold_after_a_truncation():
     flags = np.zeros(250), np.arange(250) % 5 == 4
     data = Transitions(states, states, states, 1 - states, *flags, action_masks=np.eye(2)[states], **kinds)
     assert evaluate_offline(None, data, 1).estimate.tolist() == pytest.approx([2, 2])
+
+
+def test_ratios_that_lose_the_long_episodes_are_not_trusted():
+    """One start in twenty is stuck for as long as it takes action 0, which the log soon leaves."""
+    rng, rows = np.random.default_rng(0), []
+    for episode in range(4000):
+        state, t, is_done = int(episode % 20 == 0), 0, False
+        while not is_done:
+            action = int(rng.random() < 0.3)
+            rows.append((episode, t, state, action, -1.0, is_done := not state or action))
+            t += 1
+    log = log_of(rows, terminations="done")
+    row = evaluate_offline([1, 0], log.replaced(probabilities=np.where(log.actions, 0.3, 0.7)), 0.99).iloc[0]
+    assert row.low < -0.95 - 0.05 * 100 < row.high
