@@ -19,7 +19,7 @@ from sb3_fa.training.checkpoint import prefixed, under
 from sb3_fa.training.least_squares import ActionLeastSquares
 from sb3_fa.training.roles import Roles
 
-_STEPS_FOR_RIDGE = 10_000
+_RIDGE, _STEPS_FOR_RIDGE = 0.01, 10_000
 
 
 class LSPI(ActionLeastSquares):
@@ -31,10 +31,10 @@ class LSPI(ActionLeastSquares):
     random if None. The other arguments are `LeastSquares`'s.
 
     :param n_iterations: the most rounds of LSTDQ and greedy improvement. It stops once the policy repeats itself.
-    :param ridge: on fewer than 10,000 steps, it counts for that much less.
+    :param ridge: None is 0.01, and on fewer than 10,000 steps that much less.
     """
 
-    def __init__(self, *args: Any, n_iterations: int = 20, ridge: float = 0.01, **kwargs: Any) -> None:
+    def __init__(self, *args: Any, n_iterations: int = 20, ridge: float | None = None, **kwargs: Any) -> None:
         self.n_iterations = n_iterations
         super().__init__(*args, ridge=ridge, **kwargs)
 
@@ -54,8 +54,8 @@ class LSPI(ActionLeastSquares):
         """A table never takes an action that the data lack in that state."""
         return self.policy.is_table
 
-    def _ridge_for(self, equations: Equations) -> float:
-        return self.ridge * min(equations.n_steps / _STEPS_FOR_RIDGE, 1)
+    def _default_ridge(self, equations: Equations) -> float:
+        return _RIDGE * min(equations.n_steps / _STEPS_FOR_RIDGE, 1)
 
     def _why_refused(self, data: Transitions, probe: Probe) -> str:
         log = Log(data, self.policy.layout, self.policy.actions)

@@ -104,7 +104,7 @@ def start_value_interval(
         raise RefusedFit(f"{reason}.")
 
     # A step moves the estimate by its TD error times this linear function of its z.
-    sensitivity, _ = solve(equations.a, np.ravel(gradients.mean(axis=0)), model.ridge, transpose=True)
+    sensitivity, _ = solve(equations.a, np.ravel(gradients.mean(axis=0)), model._ridge_for(equations), transpose=True)
     terms = stream_terms(model._recipe(), model._blocks(data))
     effects = np.concatenate([(z @ sensitivity) * (r - d @ weights) for z, d, r in terms])
     firsts = np.flatnonzero(is_start | np.append(True, ends[:-1]))

@@ -15,7 +15,10 @@ class _Statistics(nn.Module):
 
     def __init__(self, statistics: np.ndarray) -> None:
         super().__init__()
-        self.register_buffer("statistics", th.from_numpy(statistics))
+        if statistics.size:
+            self.register_buffer("statistics", th.from_numpy(statistics))
+        else:  # `torch.export.save` fails on an empty buffer
+            self.statistics = th.from_numpy(statistics)
 
     def _apply(self, *_args: object, **_kwargs: object) -> Self:
         """Stay in float64 on the CPU, where each step adds to them."""

@@ -39,7 +39,7 @@ class Kept(NamedTuple):
 
 class _Point(NamedTuple):
     #: How the names of its files begin, in this format and in the first.
-    prefixes: tuple[str, str]
+    prefixes: tuple[str, ...]
     named: set[str]
     is_closed: bool
 
@@ -53,7 +53,9 @@ class Folder:
         setups = {id(setup): setup for setup, _ in jobs}
         # Each is surveyed before any more of the user's code runs, which may change its globals.
         surveys = {key: Survey([_FORMAT_1_RELEASE, setup]) for key, setup in setups.items()}
-        self._points = {key: _point(setups[key], survey) for key, survey in surveys.items()}
+        # Format 1 ran fewer kinds of run on threads, which is part of a name.
+        others = {key: digest([_FORMAT_1_RELEASE, each._replace(suits_threads=False)]) for key, each in setups.items()}
+        self._points = {key: _point(setups[key], survey, others[key]) for key, survey in surveys.items()}
         self._named = {path for point in self._points.values() for path in point.named}
         self._shared: Files = {}
         self._share(files)
@@ -127,10 +129,13 @@ class Folder:
         return {number: (*self._jobs[number], group[number], self.named(number), until[number]) for number in until}
 
 
-def _point(setup: Setup, survey: Survey) -> _Point:
+def _point(setup: Setup, survey: Survey, unthreaded: str) -> _Point:
     is_closed = inputs.is_closed(survey)
     surroundings = inputs.software(survey), inputs.variables(survey), is_closed or inputs.env_data(setup.new_env)
-    prefixes = f"v{RUN_FORMAT}-{digest([survey.digest, surroundings])[:32]}", f"v1-{survey.digest[:32]}"
+    prefixes = (
+        f"v{RUN_FORMAT}-{digest([survey.digest, surroundings])[:32]}",
+        *(f"v1-{n[:32]}" for n in (survey.digest, unthreaded)),
+    )
     return _Point(prefixes, inputs.named_files(survey), is_closed)
 
 

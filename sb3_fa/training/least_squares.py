@@ -55,7 +55,7 @@ class LeastSquares(DataAlgorithm):
     _refusal = ""
     _reward_range: Sequence[float] = ()
 
-    def __init__(self, *args: Any, ridge: float = 0.0, **kwargs: Any) -> None:
+    def __init__(self, *args: Any, ridge: float | None = 0.0, **kwargs: Any) -> None:
         self.ridge = ridge
         super().__init__(*args, **kwargs)
 
@@ -84,7 +84,7 @@ class LeastSquares(DataAlgorithm):
                 f"{MOST_DENSE_WEIGHTS:,} weights. Use a smaller basis, or TilePolicy."
             )
         super()._check_arguments()
-        self.ridge = check_number("ridge", self.ridge, 0)
+        self.ridge = None if self.ridge is None else check_number("ridge", self.ridge, 0)
 
     def _unused_options(self, given: Collection[str]) -> Unused:
         yield from super()._unused_options(given)
@@ -151,7 +151,10 @@ class LeastSquares(DataAlgorithm):
         super()._start_run(resumes)
 
     def _ridge_for(self, equations: Equations) -> float:
-        return self.ridge
+        return self._default_ridge(equations) if self.ridge is None else self.ridge
+
+    def _default_ridge(self, equations: Equations) -> float:
+        return 0.0
 
     def _solution(self, equations: Equations, is_strict: bool) -> np.ndarray:
         a, b, _ = equations
@@ -278,7 +281,7 @@ class Evaluator(LeastSquares):
             return 0.0
         unknown = np.ones(len(equations.b))
         unknown[excited(equations.a)] = 0.0
-        reliance, _ = solve(equations.a, -(equations.a @ unknown), self.ridge)
+        reliance, _ = solve(equations.a, -(equations.a @ unknown), self._ridge_for(equations))
         return float((self.policy.gradients(starts, self._target.probabilities(starts)) @ (unknown + reliance)).mean())
 
     def impossibility(self, value: float, probe: Probe, equations: Equations) -> str:

@@ -59,7 +59,8 @@ class LoneEnv:
             self._is_composite,
         )
         take_step, note_reward, (narrow, wide, chosen) = monitor.env.step, monitor.rewards.append, self._views
-        timestep, status = progress.timesteps + 1, None
+        first = progress.timesteps
+        timestep, status = first + 1, None
         try:
             while True:
                 index = chosen[0]
@@ -76,12 +77,12 @@ class LoneEnv:
                 if status := observe() or None:
                     break
                 note_reward(reward)
+                progress.timesteps = timestep  # the env may read it
                 timestep += 1
                 if timestep > progress.next_change:
                     progress.next_change = progress.read_schedules(timestep - 1)
         finally:
-            monitor.total_steps += timestep - 1 - progress.timesteps
-            progress.timesteps = timestep - 1
+            monitor.total_steps += timestep - 1 - first
         inner, monitor.env = monitor.env, types.SimpleNamespace(step=lambda _: result)
         try:
             monitor.step.taken = type(monitor).step(monitor, None)

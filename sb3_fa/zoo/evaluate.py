@@ -27,6 +27,7 @@ _MOST_JOINT_DIMENSIONS, _MOST_DIMENSIONS = 2, 512
 def run(args: argparse.Namespace) -> None:
     if not (args.data or (args.model and args.env)):
         raise ValueError("Give --model with --env, or give --data.")
+    policy_kwargs = _mapping(args.policy_kwargs or "{}")
     agents = {str(path): load_agent(path, args.vec_normalize) for path in args.model}
     gammas = {agent.gamma for agent in agents.values() if agent.gamma is not None}
     if args.gamma is None and len(gammas) > 1:
@@ -45,7 +46,10 @@ def run(args: argparse.Namespace) -> None:
             if args.data
             else collect(agent, args.env, args.n_steps, args.seed, deterministic=not args.stochastic)
         )
-        _least_squares(args, data, name, agent, gamma) if is_by_features else _report(args, data, {}, gamma, name)
+        if is_by_features:
+            _least_squares(args, data, name, agent, gamma, policy_kwargs)
+        else:
+            _report(args, data, {}, gamma, name)
 
 
 def _data(args: argparse.Namespace) -> Transitions:
@@ -89,7 +93,9 @@ def _line(what: str, *figures: Any, level: float) -> str:
     return "{}: {:.6g} ({:.0%} interval {:.6g} to {:.6g})".format(what, figures[0], level, *figures[1:3])
 
 
-def _least_squares(args: argparse.Namespace, data: Transitions, name: str, agent: Agent | None, gamma: float) -> None:
+def _least_squares(
+    args: argparse.Namespace, data: Transitions, name: str, agent: Agent | None, gamma: float, given: dict[str, object]
+) -> None:
     if agent is not None and (data.observation_space is None or "observation_space" in data.guessed):
         data = data.replaced(observation_space=agent.policy.observation_space, action_space=agent.policy.action_space)
     if data.observation_space is None:
@@ -98,7 +104,7 @@ def _least_squares(args: argparse.Namespace, data: Transitions, name: str, agent
     settings: dict[str, Any] = {
         "gamma": gamma,
         "ridge": args.ridge or 0.0,
-        "policy_kwargs": policy_kwargs | _mapping(args.policy_kwargs or "{}"),
+        "policy_kwargs": policy_kwargs | given,
     }
     model: LSTD | LSTDQ
     if agent and args.data:

@@ -143,9 +143,10 @@ def test_least_squares(algorithm):
                 d = x - model.gamma ** len(ahead) * (not ahead[-1].terminated) * after
                 z = d if options.get("objective") == "residual" else model.gamma * options.get("trace_decay", 0) * z + x
                 a, b = a + np.outer(z, d), b + z * sum(model.gamma**k * later.reward for k, later in enumerate(ahead))
-        np.testing.assert_allclose(
-            weights_of(model), np.linalg.solve(a + 0.1 * np.eye(len(b)), b), rtol=1e-6, atol=1e-6
-        )
+        # LSPI makes what the data lack count against an action.
+        known = a.any(axis=1) | (algorithm.__name__ != "LSPI")
+        expected = np.linalg.solve(a + 0.1 * np.eye(len(b)), b)
+        np.testing.assert_allclose(weights_of(model)[known], expected[known], rtol=1e-6, atol=1e-6)
 
 
 @each(DEEP)
