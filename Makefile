@@ -4,7 +4,7 @@ UV := $(or $(shell command -v uv),.uv/bin/uv)
 INSTALL := $(UV) pip install --quiet --python .venv --compile-bytecode --constraints constraints.txt
 export UV_SYSTEM_CERTS ?= 1
 
-.PHONY: demo test lint installs docs benchmark scores
+.PHONY: demo test test-all lint installs docs benchmark scores
 
 .uv/bin/uv:
 	@# Not from here, where pyenv would insist on the version that uv is yet to fetch.
@@ -28,6 +28,9 @@ demo: .venv/has-demo
 	$(BIN)/python examples/score.py sarsa MountainCar-v0
 
 test: .venv/has-dev
+	$(BIN)/pytest --quiet --numprocesses 2 --dist loadfile -m "not exhaustive"
+
+test-all: .venv/has-dev
 	$(BIN)/pytest --quiet --numprocesses 2 --dist loadfile
 
 lint: .venv/has-dev

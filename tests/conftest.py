@@ -17,3 +17,4 @@ if "NUMBA_CACHE_DIR" not in os.environ:
 
 def pytest_collection_finish():
     gc.freeze()  # or each collection during a compilation would walk through all of torch
+    gc.set_threshold(50_000)

@@ -5,10 +5,16 @@ from typing import NamedTuple
 
 import gymnasium as gym
 import numpy as np
+import pytest
 from gymnasium import spaces
 from stable_baselines3.common.callbacks import BaseCallback
 
 GREEDY = {"exploration_initial_eps": 0.0, "exploration_final_eps": 0.0}
+
+
+def exhaustive(*values):
+    """A case that compiles a loop of its own, from parts that other cases cover. `make test-all` runs it."""
+    return pytest.param(*values, marks=pytest.mark.exhaustive)
 
 
 def constant_epsilon(epsilon):

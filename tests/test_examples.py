@@ -9,6 +9,7 @@ from benchmarks import own_envs
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
 
+@pytest.mark.exhaustive
 def test_lstd_agrees_with_rollouts_of_stock_ppo():
     result = runpy.run_path(EXAMPLES / "evaluate_ppo.py")
     estimates, returns = result["estimates"], result["rollouts"].values
@@ -16,6 +17,7 @@ def test_lstd_agrees_with_rollouts_of_stock_ppo():
     assert (estimates - returns).std() < 0.8 * returns.std()
 
 
+@pytest.mark.exhaustive
 def test_lstdq_finds_a_stock_dqns_exact_value_from_its_buffer():
     result = runpy.run_path(EXAMPLES / "evaluate_from_replay.py")
     assert 0.1 < result["exact"] == pytest.approx(result["critic"].value(0), abs=0.06)

@@ -7,7 +7,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecCheckNan
 
 from sb3_fa import MonteCarloControl, QLearning, Sarsa, make_compiled_vec_env
-from tests.helpers import EveryStep, Noise
+from tests.helpers import EveryStep, Noise, exhaustive
 
 METHODS = [
     (Sarsa, {}),
@@ -25,7 +25,7 @@ def falling(progress):
 
 
 @pytest.mark.parametrize(("algorithm", "options"), [*METHODS, (Sarsa, {"trace_decay": 0.9})])
-@pytest.mark.parametrize(("policy", "n_envs"), [("TilePolicy", 1), ("TilePolicy", 3), ("FourierPolicy", 2)])
+@pytest.mark.parametrize(("policy", "n_envs"), [("TilePolicy", 1), ("TilePolicy", 3), exhaustive("FourierPolicy", 2)])
 def test_the_compiled_loop_and_the_per_step_call_agree_bit_for_bit(algorithm, options, policy, n_envs):
     def train(env, callback=None):
         return algorithm(policy, env, falling, seed=3, **options).learn(4000, callback)

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from sb3_fa import LSTD, LSTDQ, TDPrediction, Transitions, collect
+from sb3_fa import LSTD, LSTDQ, TDPrediction, Transitions, collect, make_compiled_vec_env
 from sb3_fa.analysis import (
     rollout_values,
     start_value_interval,
@@ -37,6 +37,7 @@ def test_the_95_percent_interval_covers_the_truth_in_90_to_99_percent_of_200_rep
     env = gym.make(**LAKE)
     truth = TARGET[0] @ lake_q_values(env, TARGET, 0.95)[0]
     model = algorithm("LinearPolicy", env, gamma=0.95, target_policy=TARGET if algorithm is LSTDQ else None)
+    env = make_compiled_vec_env(LAKE["id"], env_kwargs={"desc": LAKE["desc"]})
     data = [collect(None if algorithm is LSTDQ else TARGET, env, 2000, seed=seed) for seed in range(200)]
     intervals = [start_value_interval(model, steps, n_resamples=400) for steps in data]
     assert 180 <= sum(interval.low <= truth <= interval.high for interval in intervals) <= 198

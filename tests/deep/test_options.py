@@ -21,7 +21,7 @@ from sb3_fa.callbacks import MeanMaxQCallback
 from sb3_fa.policies.deep import Dueling
 from sb3_fa.rules.actors import Situation
 from tests.algorithms.test_masks import masked
-from tests.helpers import EveryStep, Noise, Recorder, Script, Sprites, constant_epsilon, weights_of
+from tests.helpers import EveryStep, Noise, Recorder, Script, Sprites, constant_epsilon, exhaustive, weights_of
 
 QUICK = {"learning_starts": 20, "batch_size": 8, "buffer_size": 150, "target_update_interval": 30, "seed": 0}
 
@@ -124,7 +124,7 @@ def test_a_masked_action_is_not_chosen_explored_or_bootstrapped_from(algorithm, 
         spaces.Discrete(3, start=-1),
         spaces.Tuple([spaces.Discrete(4), spaces.Discrete(2)]),
         spaces.MultiDiscrete([[2, 3], [4, 2]]),
-        spaces.MultiBinary(3),
+        exhaustive(spaces.MultiBinary(3)),
         spaces.Dict({"image": spaces.Box(0, 255, (36, 36, 1), np.uint8), "n": spaces.Discrete(2)}),
     ],
     ids=str,

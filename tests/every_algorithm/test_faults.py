@@ -17,7 +17,7 @@ from sb3_fa import LSTD, Sarsa
 from tests.algorithms.test_bad_input import Poison
 from tests.algorithms.test_saving import rewritten
 from tests.every_algorithm.models import ALL, CONTROL, DEEP, LEAST_SQUARES, each, new
-from tests.helpers import EveryStep, Noise, weights_of
+from tests.helpers import EveryStep, Noise, exhaustive, weights_of
 
 SMALL = {"policy_kwargs": {"n_tilings": 2, "n_tiles": 2}}
 
@@ -48,7 +48,7 @@ def test_a_bad_number_names_its_step_and_env_and_changes_no_weight(algorithm, fi
 
 
 @each(ALL)
-@pytest.mark.parametrize("policy", ["LinearPolicy", "MlpPolicy"])
+@pytest.mark.parametrize("policy", ["LinearPolicy", exhaustive("MlpPolicy")])
 def test_an_observation_outside_a_discrete_space_names_its_step_and_is_not_kept(algorithm, policy):
     env = Noise(spaces.Discrete(4))
     model = new(algorithm, "LinearPolicy" if algorithm in LEAST_SQUARES else policy, env).learn(10)

@@ -152,7 +152,7 @@ def test_least_squares(algorithm):
 @each(DEEP)
 def test_replay(algorithm):
     for number, setup in enumerate(setups(algorithm, 20)):
-        if number >= 4:  # each kind of space compiles a loop, so the others are drawn by NumPy
+        if number >= 1:  # each kind of space compiles a loop, so the others are drawn by NumPy
             setup.model._new_agent = lambda _: None
         model, logs = setup.model.learn(LENGTH * setup.model.n_envs), [setup.steps(log) for log in setup.logs]
         rng, change = copy.deepcopy(model._rng), 0

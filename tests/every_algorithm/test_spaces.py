@@ -7,7 +7,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
 from tests.every_algorithm.models import ALL, CONTROL, DEEP, STATE_VALUES, each, exact, new
-from tests.helpers import Noise, Recorder, Script, constant_epsilon
+from tests.helpers import Noise, Recorder, Script, constant_epsilon, exhaustive
 
 SPACES = [
     spaces.Discrete(3, start=-1),
@@ -19,8 +19,11 @@ SPACES = [
 SMALL = {"n_tilings": 2, "n_tiles": 2}
 
 
-@each(ALL)
-@pytest.mark.parametrize("space", SPACES, ids=lambda space: type(space).__name__)
+@pytest.mark.parametrize(
+    ("algorithm", "space"),
+    [exhaustive(a, s) if a in DEEP and i != 4 * DEEP.index(a) else (a, s) for i, s in enumerate(SPACES) for a in ALL],
+    ids=lambda value: getattr(value, "__name__", type(value).__name__),
+)
 def test_it_trains_and_emits_only_actions_of_the_space(algorithm, space):
     env = Recorder(Noise(space, spaces.Discrete(3, start=-1)))
     options = constant_epsilon(0.5) if algorithm in (*CONTROL, *DEEP) else {}

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from sb3_fa import MonteCarloControl, QLearning, Sarsa
-from tests.helpers import Noise, Recorder, constant_epsilon, weights_of
+from tests.helpers import Noise, Recorder, constant_epsilon, exhaustive, weights_of
 from tests.rules.reference import Reference, episodes_of
 
 FOURIER_SCALES = 1 / np.maximum(np.linalg.norm(list(itertools.product(range(3), repeat=2)), axis=1), 1)
@@ -32,7 +32,12 @@ METHODS = {
     "watkins dutch": (QLearning, {"trace_decay": 0.8}),
     "watkins accumulating": (QLearning, {"trace_decay": 0.8, "trace": "accumulating"}),
 }
-PAIRS = [(m, f) for m in METHODS for f in FEATURES if m != "replacing" or f not in ("fourier", "joint")]
+PAIRS = [
+    (m, f) if f in ("tiles", "collisions", "function") or (i + (f == "joint")) % 3 == 0 else exhaustive(m, f)
+    for i, m in enumerate(METHODS)
+    for f in FEATURES
+    if m != "replacing" or f not in ("fourier", "joint")
+]
 
 
 def compare(method, features, epsilon, env, n_steps=300, tolerance=1e-9):

@@ -15,7 +15,7 @@ from examples.emphatic_td import EmphaticTD
 from examples.idbd import IdbdTD
 from sb3_fa import DQN, LSTD, QLearning, Sarsa, TDPrediction, collect, make_compiled_vec_env
 from sb3_fa.rules import jit_optimizer, jit_target
-from tests.helpers import Noise, Recorder, Script, weights_of
+from tests.helpers import Noise, Recorder, Script, exhaustive, weights_of
 from tests.rules.reference import episodes_of
 
 TARGET, BEHAVIOR, GAMMA, RATE = np.array([0.6, 0.4]), np.array([0.5, 0.5]), 0.9, 0.01
@@ -65,7 +65,7 @@ def recorded_pole():
 
 
 @EXAMPLES
-@pytest.mark.parametrize("decay", [0.0, 0.7])
+@pytest.mark.parametrize("decay", [exhaustive(0.0), 0.7])
 def test_an_example_matches_its_reference_in_all_three_ways(algorithm, naive, decay):
     options = {"trace_decay": decay, "trace": "accumulating", **OFF_POLICY}
     by_step = algorithm("LinearPolicy", env := recorded_pole(), RATE, **options).learn(400)
@@ -94,7 +94,9 @@ def test_an_example_matches_its_reference_on_colliding_tiles_with_their_default_
 
 
 @pytest.mark.parametrize("algorithm", [EmphaticTD, IdbdTD])
-@pytest.mark.parametrize(("policy", "options"), [("TilePolicy", {"trace_decay": 0.7}), ("MlpPolicy", {"n_steps": 3})])
+@pytest.mark.parametrize(
+    ("policy", "options"), [("TilePolicy", {"trace_decay": 0.7}), exhaustive("MlpPolicy", {"n_steps": 3})]
+)
 def test_an_example_resumes_exactly_from_a_checkpoint(algorithm, policy, options, tmp_path):
     def start():
         settings = {"warmup_steps": 20} if policy == "TilePolicy" else {"net_arch": [8]}
@@ -150,7 +152,7 @@ def least(setup):
 @pytest.mark.parametrize(
     "options", [{"n_steps": 4}, {"n_steps": 20, "average_reward_rate": 0.01}, {"trace_decay": 0.5}]
 )
-@pytest.mark.parametrize("policy", ["FourierPolicy", "MlpPolicy"])
+@pytest.mark.parametrize("policy", ["FourierPolicy", exhaustive("MlpPolicy")])
 def test_an_optimizer_gets_every_way_of_looking_ahead(policy, options):
     options = {**options, "trace": "accumulating"} if "trace_decay" in options else options
     own = with_parts(Sarsa, optimizer=lambda _: Plain(2.0))(policy, Noise(), RATE / 20, seed=0, **options).learn(300)

@@ -161,6 +161,7 @@ def test_a_killed_study_goes_on_to_the_same_frame(tmp_path, monkeypatch):
     pd.testing.assert_frame_equal(*frames)
 
 
+@pytest.mark.exhaustive
 def test_a_dask_cluster_that_loses_a_worker_gives_the_same_frame(tmp_path):
     from distributed import Client, LocalCluster
 

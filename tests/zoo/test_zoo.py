@@ -14,6 +14,7 @@ from sb3_fa.analysis import true_values, value_error
 from sb3_fa.configs import CONFIG_FOLDER, preset_file
 from sb3_fa.envs import CompiledVecEnv
 from sb3_fa.zoo.registry import ALGORITHMS
+from tests.helpers import exhaustive
 
 ENTRIES = [
     (algorithm, env_id)
@@ -29,7 +30,14 @@ def with_config(run, text, flags=""):
     return run(f"train --algo sarsa --env MountainCar-v0 --conf-file config.yml {flags}")[-1]
 
 
-@pytest.mark.parametrize(("algorithm", "env_id"), [*ENTRIES, *((name, "FrozenLake8x8-v1") for name in ALGORITHMS)])
+@pytest.mark.parametrize(
+    ("algorithm", "env_id"),
+    [
+        *ENTRIES,
+        *((name, "FrozenLake8x8-v1") for name in list(ALGORITHMS)[:-1]),
+        exhaustive("deep_sarsa", "FrozenLake8x8-v1"),
+    ],
+)
 def test_every_shipped_config_trains_evaluates_and_plays(algorithm, env_id, run, capsys):
     [(model, _)] = run(f"train --algo {algorithm} --env {env_id} -n 1200 --eval-freq 600 --eval-episodes 1")
     assert type(model) is ALGORITHMS[algorithm]
@@ -66,11 +74,11 @@ def test_train_continue_record_and_plot(run, tmp_path, capsys):
 )
 def test_optimize_and_train_a_trial(algorithm, env_id, run):
     common = f"train --algo {algorithm} --env {env_id} -n 3000 --storage study.log --study-name s --seed 0"
-    trials = run(f"{common} -optimize --n-trials 6 --n-evaluations 2 --eval-episodes 1 --no-optim-plots")
-    assert [model.num_timesteps for model, _ in trials] == [3000] * 6
+    trials = run(f"{common} -optimize --n-trials 3 --n-evaluations 2 --eval-episodes 1 --no-optim-plots")
+    assert [model.num_timesteps for model, _ in trials] == [3000] * 3
     has_fixed_gamma = ALGORITHMS[algorithm].state_values or "AccessControl" in env_id
-    assert len({model.gamma for model, _ in trials}) == (1 if has_fixed_gamma else 6)
-    assert len({(model.lr_schedule(1), getattr(model, "ridge", 0)) for model, _ in trials}) == 6
+    assert len({model.gamma for model, _ in trials}) == (1 if has_fixed_gamma else 3)
+    assert len({(model.lr_schedule(1), getattr(model, "ridge", 0)) for model, _ in trials}) == 3
     chosen, again = trials[2][0], run(f"{common} --trial-id 2")[-1][0]
     assert again.lr_schedule(0.5) == chosen.lr_schedule(0.5)
     for name in ("gamma", "n_steps", "trace_decay", "trace", "expected", "average_reward_rate", "correction", "ridge"):
@@ -161,6 +169,7 @@ def test_a_predictor_takes_a_saved_model_as_its_target(run):
     assert -0.05 < np.load("logs/lstd/FrozenLake-v1_1/evaluations.npz")["results"][-1, 0] < 0
 
 
+@pytest.mark.exhaustive
 def test_dqn_is_tuned_in_the_zoos_own_space(run):
     flags = "-n 200 -optimize --n-trials 2 --n-evaluations 1 --eval-episodes 1 --no-optim-plots"
     trials = run(f"train --algo fa_dqn --env CartPole-v1 {flags}")

@@ -14,6 +14,7 @@ from gymnasium import spaces
 from benchmarks.matching import both, greatest_difference
 from benchmarks.tasks import TASKS
 from tests.envs.plain.generating import generated_env
+from tests.helpers import exhaustive
 
 
 def assert_matches(source, n_steps=1500, n_envs=1):
@@ -27,12 +28,12 @@ def test_gymnasiums_envs(env_id):
     assert_matches(env_id, 600, n_envs=2)
 
 
-@pytest.mark.parametrize("name", ["job_shop", "treasure_grid", "video_bitrate"])
+@pytest.mark.parametrize("name", [exhaustive("job_shop"), "treasure_grid", "video_bitrate"])
 def test_envs_written_with_no_sight_of_the_compiler(name):
     assert_matches(TASKS[name])
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, *map(exhaustive, range(1, 6))])
 def test_generated_envs(seed, tmp_path):
     assert_matches(generated_env(seed, tmp_path), 3000)
 
