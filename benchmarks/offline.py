@@ -6,6 +6,7 @@ Its settings were chosen with seeds from 100 up, and without the last two tasks.
 import argparse
 import functools
 import itertools
+import sys
 import time
 import warnings
 from collections.abc import Iterator
@@ -86,8 +87,10 @@ def improvements(task: str, seed: int) -> Iterator[dict[str, object]]:
         row: dict[str, object] = {"task": task, "source": source, "log": mean_return(data, gamma)}
         is_table = env.observation_space.shape == ()
         for name, policy in (("FittedQIteration", "MlpPolicy"), ("LSPI", "TilePolicy")):
-            # The tiles that `sb3-fa evaluate` takes for least squares.
-            tiles = lean_tiles(Layout(env.observation_space).size) if name == "LSPI" and not is_table else None
+            # Least squares take time with the square of the active tiles.
+            size = Layout(env.observation_space).size
+            tiles = lean_tiles(size) | ({"groups": [[i] for i in range(size)]} if size > 4 else {})
+            tiles = tiles if name == "LSPI" and not is_table else None
             options = {"action_bins": bins_for(env), "policy_kwargs": tiles, "seed": seed}
             model = getattr(sb3_fa, name)("LinearPolicy" if is_table else policy, **options)
             start = time.perf_counter()
@@ -101,7 +104,9 @@ def improvements(task: str, seed: int) -> Iterator[dict[str, object]]:
 
 def _listed(cases: Any, task: str, seed: int) -> list:
     warnings.simplefilter("ignore")
-    return list(cases(task, seed))
+    rows = list(cases(task, seed))
+    print(task, "is done", file=sys.stderr)
+    return rows
 
 
 def summarise(cases: pd.DataFrame) -> None:

@@ -67,7 +67,7 @@ class Table:
     def labels(self, column: str) -> tuple[np.ndarray, pd.Index]:
         """Each cell's place among the distinct ones, and those as text."""
         codes, distinct = pd.factorize(self.cells(column))
-        places, labels = pd.factorize(pd.Index(distinct).astype(str).str.strip())
+        places, labels = pd.factorize(_tidied(distinct))
         self.refuse(column, np.asarray(labels == "")[codes := places[codes]], "is an empty cell")
         return codes, labels
 
@@ -104,13 +104,14 @@ class Table:
         if is_number.all() or (is_number & ~labels.str.lower().isin(_FLAGS))[codes].mean() >= 0.5:
             return None
         self.refuse(column, labels.str.lower().isin(_MISSING)[codes], "stands for an empty cell")
-        self.refuse(column, labels.str.lower().duplicated()[codes], "differs from another value only in its case")
+        is_repeat = labels.str.lower().str.removesuffix(".").duplicated()
+        self.refuse(column, is_repeat[codes], "differs from another value only in its case, or by a full stop")
         is_ordered = isinstance(cells.dtype, pd.CategoricalDtype)
-        return [str(name).strip() for name in cells.cat.categories] if is_ordered else sorted(labels)
+        return list(_tidied(cells.cat.categories)) if is_ordered else sorted(labels)
 
     def places(self, column: str, names: Sequence[object], what: str) -> np.ndarray:
         """Each cell's place among these names, of which numbers match by value."""
-        (codes, labels), wanted = self.labels(column), pd.Index([str(name).strip() for name in names])
+        (codes, labels), wanted = self.labels(column), _tidied([str(name) for name in names])
         if wanted.has_duplicates:
             raise ValueError(f"`{what}` has a name twice: {list(names)}.")
         by_value = {value: place for place, value in enumerate(_parsed(wanted).tolist())}
@@ -131,6 +132,14 @@ def _read_csv(path: str | os.PathLike) -> pd.DataFrame:
             f"{path} is not comma-separated UTF-8 under one header ({str(error).strip()}). {_BY_PANDAS}"
         ) from error
     return cells[1:].set_axis(cells.iloc[0].str.strip(), axis=1).reset_index(drop=True)
+
+
+def _tidied(values: Any) -> pd.Index:
+    """As text, in which what looks the same is the same: accents, wide letters, and every kind of space."""
+    labels = pd.Index(values).astype(str)
+    if labels.str.fullmatch("[!-~]*").all():
+        return labels
+    return labels.str.normalize("NFKC").str.replace(r"[\x00-\x20]+", " ", regex=True).str.strip()
 
 
 def _parsed(labels: pd.Index) -> np.ndarray:

@@ -48,6 +48,8 @@ def assert_is_the_log(log):
         TEXT.replace(",", " , "),
         TEXT + "\n,,,,,,,\n",
         TEXT.replace("false", "NO").replace("true", "1"),
+        TEXT.replace("4,rain", "4,\uff52\uff41\uff49\uff4e").replace("007,2", "007\u00a0,2"),
+        TEXT.replace("007", "K\u00f6ln 2").replace("\u00f6ln 2,2", "o\u0308ln\u00a02,2"),
     ],
 )
 def test_a_csv_as_it_is_saved(read, text):
@@ -73,6 +75,7 @@ def test_a_frame_parquet_and_the_saved_data_agree(read, tmp_path):
         ("12.5", '"1,200"', r"`stock`, row 0 .*not a finite number"),
         ("sun,all", "NaN,all", r"`weather`, row 1 .*empty"),
         ("sun,all", "Rain,all", r"`weather`, row 1 .*case"),
+        ("sun,all", "rain.,all", r"`weather`, row 1 .*full stop"),
         ("some", "Some", r"`order`, row 2 .*action_names"),
         ("0.25", "0", r"`p`, row 1 .*\(0, 1\]"),
         ("0.25", "25", r"`p`, row 1 .*\(0, 1\]"),
