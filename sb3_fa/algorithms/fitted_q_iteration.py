@@ -21,7 +21,7 @@ class FittedQIteration(FittedAlgorithm):
 
         π(s) = argmax q̂(s, a) over the actions that the log has near s;  a few steps of FQE for π;  and again
 
-    If the result seems worse than the log, it keeps to the log's usual actions. If that does too, it refuses.
+    If two tries seem worse than the log, it keeps to the log's usual actions. If that does too, it refuses.
     """
 
     policy: SupportedPolicy
@@ -43,7 +43,7 @@ class FittedQIteration(FittedAlgorithm):
     def _fitted(self, log: Log, n_updates: int, rng: np.random.Generator) -> dict[str, Any]:
         # The policy cannot see the steps left, so a step limit acts as a discount.
         knots, reason = Knots(min(self.gamma, 1 - 1 / log.horizon(None, self.gamma) * (self.gamma == 1)), np.inf), ""
-        for imitates in (False, True):
+        for imitates in (False, False, True):
             policy = new_policy(SupportedPolicy, self.policy._get_constructor_parameters(), rng)
             fit_support(policy.support, log, imitates, self._step_size, rng)
             self._iterate(policy, log, knots, n_updates, rng)

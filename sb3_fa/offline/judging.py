@@ -54,15 +54,6 @@ class Judge:
     def near(self) -> Neighbourhoods:
         return Neighbourhoods(self.log)
 
-    def is_plainly_above(self, choices: Choices, value: float, rng: np.random.Generator) -> bool:
-        """By the stitched steps' own rewards, with no model."""
-        flow = self.near.flow(*self.near.jumps(choices, rng), self.knots)
-        return (
-            flow.share_apart < 0.01
-            and not self._shortfall(flow, choices)
-            and flow.weights @ self.log.steps.rewards >= value
-        )
-
     def verdict(
         self, choices: Choices, rng: np.random.Generator, is_thorough: bool = True, tick: Callable[[], object] = bool
     ) -> Verdict:

@@ -48,8 +48,6 @@ def why_worse(policy: ValuePolicy, log: Log, gamma: float, rng: np.random.Genera
     judge = Judge(log, gamma, horizon)
     choices = log.choices(lambda rows, masks: policy.action_probabilities(rows, True, masks))
     least = judge.logged.value - _TOLERANCE * abs(judge.logged.value)
-    if judge.is_plainly_above(choices, judge.logged.value, rng):
-        return ""
     verdict = judge.verdict(choices, rng, is_thorough=False)
     if (estimate := verdict.estimate or verdict.unsupported) is None:
         return verdict.shortfall

@@ -12,6 +12,8 @@ type Matrix = np.ndarray | sparse.csr_array | sparse.csc_array
 
 #: Up to this many unknowns, a sparse system is factorised as a dense one.
 LARGEST_DENSE = 2000
+# So is a larger one that is this full, as small groups of tiles make it. Iteration would take minutes.
+_LARGEST_FULL, _FULL_SHARE = 10_000, 0.125
 # Directions that the data pin down less than this, relative to the best, are left where they started.
 _RESOLUTION = 1e-11
 _MOST_REFINEMENTS = 10
@@ -59,7 +61,8 @@ def _diagonal_sizes(a: np.ndarray) -> np.ndarray:
 
 def _factorise(a: Matrix, shift: np.ndarray) -> Callable[[np.ndarray], np.ndarray] | None:
     """A solver for A + diag(shift), or None if its factors would take too much memory."""
-    if not isinstance(a, np.ndarray) and a.shape[0] > LARGEST_DENSE:
+    n = a.shape[0]
+    if not isinstance(a, np.ndarray) and n > LARGEST_DENSE and (n > _LARGEST_FULL or a.nnz < _FULL_SHARE * n**2):
         order = csgraph.reverse_cuthill_mckee(a.tocsr(), symmetric_mode=True)  # near enough, and copies nothing
         if _envelope(a.tocsr(), order) > _MOST_FILL:
             return None
@@ -67,7 +70,9 @@ def _factorise(a: Matrix, shift: np.ndarray) -> Callable[[np.ndarray], np.ndarra
         lu = sparse_linalg.splu(shifted, permc_spec="NATURAL", diag_pivot_thresh=0.001)
         return lambda b: lu.solve(b[order])[np.argsort(order)]
     scale = shift**-0.5
-    shifted = (a if isinstance(a, np.ndarray) else a.toarray()) * scale[:, None] * scale
+    shifted = np.array(a, order="F") if isinstance(a, np.ndarray) else a.toarray(order="F")
+    shifted *= scale[:, None]
+    shifted *= scale
     shifted[np.diag_indices(len(shift))] += 1
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", linalg.LinAlgWarning)  # the residual tells

@@ -4,8 +4,10 @@ import pytest
 from sb3_fa import LSTD, collect
 from sb3_fa.solvers import solve
 
+SPARSE = {"LARGEST_DENSE": 0, "_LARGEST_FULL": 0}
 
-@pytest.mark.parametrize("limits", [{}, {"LARGEST_DENSE": 0}, {"LARGEST_DENSE": 0, "_MOST_FILL": 0}], ids=str)
+
+@pytest.mark.parametrize("limits", [{}, {"LARGEST_DENSE": 0}, SPARSE, SPARSE | {"_MOST_FILL": 0}], ids=str)
 def test_each_solver_gives_the_values_of_a_singular_system(limits, monkeypatch):
     for name, limit in limits.items():
         monkeypatch.setattr(solve, name, limit)
