@@ -133,7 +133,7 @@ def _second_opinion(
     judge = Judge(log, model.gamma, math.inf, level)
     found: Estimate | None = judge.logged
     if not is_own:
-        found, _, shortfall, _ = judge.verdict(log.choices(model._target.probabilities), rng, is_thorough=False)
+        found, _, shortfall, *_ = judge.verdict(log.choices(model._target.probabilities), rng, is_thorough=False)
     if found is None:
         raise RefusedFit(f"The data cannot tell what `target_policy` is worth: {shortfall}.")
     low, high = np.clip(found.value + found.margin(level) * np.array([-1, 1]), judge.low, judge.high)

@@ -76,7 +76,7 @@ def evaluate_offline(
     with tqdm(total=N_NETWORKS * len(policies), disable=not progress_bar, leave=False, unit="fit") as bar:
         for number, (name, choices) in enumerate(all_choices.items(), 1):
             bar.set_description(str(name))
-            estimate, by_estimator, shortfall, _ = judge.verdict(choices, np.random.default_rng(seed), tick=bar.update)
+            estimate, by_estimator, shortfall, *_ = judge.verdict(choices, np.random.default_rng(seed), tick=bar.update)
             rows[name] = _row(judge, estimate) | by_estimator | {"shortfall": shortfall}
             bar.update(number * N_NETWORKS - bar.n)
     no_gain = dict.fromkeys(("gain", "gain_low", "gain_high"), 0.0)

@@ -23,6 +23,8 @@ _LEAST_CARRYING, _MOST_UNFINISHED = 4, 0.02
 _LEAST_EVENTS, _LEAST_AGREEMENT = 5, 0.6
 #: The allowances for bias: of the correction to the model, and of the values' spread for each step that lies apart.
 _OF_CORRECTION, _OF_SPREAD, _OF_SIZE = 0.5, 2.0, 0.005
+#: And of what the jumps seem to bring, such as stock that was not bought. A regression takes too little of that back.
+OF_WINDFALL = 0.25
 
 
 class Verdict(NamedTuple):
@@ -32,6 +34,8 @@ class Verdict(NamedTuple):
     #: Where the log then falls short, and what the models would have said.
     shortfall: str = ""
     unsupported: Estimate | None = None
+    #: By how much the stitched steps' own rewards exceed the model's value.
+    windfall: float = 0.0
 
 
 class Judge:
@@ -58,7 +62,7 @@ class Judge:
         self, choices: Choices, rng: np.random.Generator, is_thorough: bool = True, tick: Callable[[], object] = bool
     ) -> Verdict:
         """:param tick: is called after each network."""
-        found, stitched, critic = dict.fromkeys(ESTIMATORS, math.nan), None, None
+        found, stitched, critic, windfall = dict.fromkeys(ESTIMATORS, math.nan), None, None, 0.0
         if self.shortfall:
             return Verdict(None, found, self.shortfall)
         jumps, gaps = self.near.jumps(choices, rng)
@@ -69,7 +73,11 @@ class Judge:
             else:
                 critics, critic, flow = self._networks(choices, flow, rng, is_thorough, tick, found)
             stitched = self._stitched(critics, critic, flow, found)
-            found["lstdq"] = found["fqe" if self.near.is_table else "lstdq"]
+            if self.near.is_table:
+                found["lstdq"] = found["fqe"]
+            else:
+                windfall = float(flow.weights @ self.log.steps.rewards) - stitched.value
+                stitched = stitched._replace(bias=stitched.bias + OF_WINDFALL * abs(windfall))
         shortfall = self._shortfall(flow, choices)
         candidates = [] if shortfall or stitched is None else [stitched]
         if (reweighting := self._reweighting(choices)) is not None:
@@ -80,7 +88,9 @@ class Judge:
             usable = [sampled["wis"]] if shortfall or self.near.is_table else sampled.values()
             if reweighting.is_reliable and not (shortfall and reweighting.unfinished > _MOST_UNFINISHED):
                 candidates.append(min(usable, key=lambda each: each.margin(self.level)))
-        return Verdict(self._combined(candidates), found) if candidates else Verdict(None, found, shortfall, stitched)
+        if candidates:
+            return Verdict(self._combined(candidates), found, windfall=windfall)
+        return Verdict(None, found, shortfall, stitched, windfall)
 
     def _networks(
         self,

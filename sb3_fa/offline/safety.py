@@ -5,7 +5,7 @@ import numpy as np
 from sb3_fa.data import Transitions
 from sb3_fa.offline.fitting import Fitter, default_updates
 from sb3_fa.offline.flow import Neighbourhoods, distinct
-from sb3_fa.offline.judging import Judge
+from sb3_fa.offline.judging import OF_WINDFALL, Judge
 from sb3_fa.offline.knots import Knots
 from sb3_fa.offline.log import LEAST_EPISODES, Choices, Log
 from sb3_fa.policies import ValuePolicy
@@ -52,8 +52,10 @@ def why_worse(policy: ValuePolicy, log: Log, gamma: float, rng: np.random.Genera
     if (estimate := verdict.estimate or verdict.unsupported) is None:
         return verdict.shortfall
     # Within the log's support, a result that is only uncertain is let through.
-    if estimate.value - (estimate.margin(judge.level) if verdict.shortfall else estimate.bias / 2) >= least:
-        return ""
     margin = estimate.margin(judge.level)
+    # A windfall flatters the estimate, and its opposite does not.
+    doubt = (margin if verdict.shortfall else estimate.bias / 2) + OF_WINDFALL * verdict.windfall
+    if estimate.value - max(doubt, 0) >= least:
+        return ""
     figures = f"it seems to earn {estimate.value:.4g} ± {margin:.2g}, and the log {judge.logged.value:.4g}"
     return f"{figures}; {verdict.shortfall}" if verdict.shortfall else figures

@@ -6,6 +6,7 @@ import numpy as np
 
 from examples.inventory import Inventory, base_stock, mean_profit
 from sb3_fa import FQE, collect, make_compiled_vec_env
+from sb3_fa.offline.judging import Judge
 from sb3_fa.offline.log import Log
 from sb3_fa.offline.safety import why_worse
 
@@ -22,5 +23,8 @@ def test_a_policy_that_lets_a_product_run_out_is_found_worse():
 
     data, policy = collect(careless, env, 5000, seed=0), FQE("MlpPolicy", env).policy
     log = Log(data, policy.layout, policy.actions)
-    assert mean_profit(base_stock([86, 0]), seed=0) < 0.85 * data.rewards.sum() / 50
+    truth = mean_profit(base_stock([86, 0]), seed=0)
+    assert truth < 0.85 * data.rewards.sum() / 50
+    estimate = Judge(log, 1.0, 100).verdict(log.choices(never_restocks), rng, is_thorough=False).estimate
+    assert abs(estimate.value - truth) <= estimate.margin(0.95)
     assert why_worse(types.SimpleNamespace(action_probabilities=never_restocks), log, 1.0, rng)
