@@ -146,8 +146,9 @@ class Statements(Assignments):
         return [ast.FunctionDef(node.name, ast.arguments(args=list(map(ast.arg, names))), body or [ast.Pass()])]
 
     def _Try(self, node: ast.Try) -> list[ast.stmt]:
-        """No handler is compiled, so each must itself end in an error."""
-        if node.finalbody or not all(isinstance(handler.body[-1], ast.Raise) for handler in node.handlers):
+        """No handler is compiled, so each must itself end in an error, or be for a wrong type, which won't compile."""
+        going_on = [handler for handler in node.handlers if not isinstance(handler.body[-1], ast.Raise)]
+        if node.finalbody or any(getattr(handler.type, "id", None) != "TypeError" for handler in going_on):
             raise Refusal("It goes on after an exception", "Test for that case with `if`")
         return self.block(node.body + node.orelse)
 

@@ -10,6 +10,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
+from gymnasium.envs.classic_control import AcrobotEnv
 
 from benchmarks.matching import both, greatest_difference
 from benchmarks.tasks import TASKS
@@ -26,6 +27,15 @@ def assert_matches(source, n_steps=1500, n_envs=1):
 )
 def test_gymnasiums_envs(env_id):
     assert_matches(env_id, 600, n_envs=2)
+
+
+def test_a_subclass_of_acrobot_whose_integrator_tries_a_type():
+    class Costly(AcrobotEnv):
+        def step(self, action):
+            observation, reward, terminated, truncated, info = super().step(action)
+            return observation, reward - 0.1 * abs(action - 1), terminated, truncated, info
+
+    assert_matches(Costly, 300)
 
 
 @pytest.mark.parametrize("name", [exhaustive("job_shop"), "treasure_grid", "video_bitrate"])
