@@ -51,9 +51,8 @@ def why_worse(policy: ValuePolicy, log: Log, gamma: float, rng: np.random.Genera
     verdict = judge.verdict(choices, rng, is_thorough=False)
     if (estimate := verdict.estimate or verdict.unsupported) is None:
         return verdict.shortfall
-    # Within the log's support, a result that is only uncertain is let through.
     margin = estimate.margin(judge.level)
-    # A windfall flatters the estimate, and its opposite does not.
+    # Within the log's support, a result that is only uncertain is let through. Only a positive windfall flatters it.
     doubt = (margin if verdict.shortfall else estimate.bias / 2) + OF_WINDFALL * verdict.windfall
     if estimate.value - max(doubt, 0) >= least:
         return ""

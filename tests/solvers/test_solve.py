@@ -7,7 +7,9 @@ from sb3_fa.solvers import solve
 SPARSE = {"LARGEST_DENSE": 0, "_LARGEST_FULL": 0}
 
 
-@pytest.mark.parametrize("limits", [{}, {"LARGEST_DENSE": 0}, SPARSE, SPARSE | {"_MOST_FILL": 0}], ids=str)
+@pytest.mark.parametrize(
+    "limits", [{}, {"LARGEST_DENSE": 0, "_FULL_SHARE": 0}, SPARSE, SPARSE | {"_MOST_FILL": 0}], ids=str
+)
 def test_each_solver_gives_the_values_of_a_singular_system(limits, monkeypatch):
     for name, limit in limits.items():
         monkeypatch.setattr(solve, name, limit)
